@@ -39,23 +39,31 @@ website:
           - auto: /benchmark*.ipynb
       - section: "1. Foundations"
         contents: core/*
-      - section: "2. Data"
+      - section: "2. Recordings"
+        contents: recordings/*
+      - section: "3. Trials and stimuli"
         contents: data/*
-      - section: "3. Targets"
+      - section: "4. Data sets"
+        contents: datasets/*
+      - section: "5. Targets"
         contents: targets/*
-      - section: "4. Losses and networks"
+      - section: "6. Losses and networks"
         contents: models/*
-      - section: "5. Generating video"
+      - section: "7. Linear models"
+        contents: linear/*
+      - section: "8. Generating video"
         contents: generate/*
-      - section: "6. Decoders"
+      - section: "9. Decoders"
         contents: decoders/*
-      - section: "7. Scores and controls"
+      - section: "10. Scores and controls"
         contents: metrics/*
-      - section: "8. The report"
+      - section: "11. The report"
         contents: report/*
-      - section: "9. Models and runs"
+      - section: "12. The model and its commands"
         contents: /0*.ipynb
-      - section: "10. Sweeps"
+      - section: "13. Runs"
+        contents: runs/*
+      - section: "14. Sweeps"
         contents: sweeps/*
 
 metadata-files: [nbdev.yml]

@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/00_package.ipynb #7a5fc1cc
+# %% ../nbs/00_package.ipynb #6b4f22d1
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mindcine.core.errors import InputError as InputError
     from mindcine.core.videos import Videos as Videos
-    from mindcine.data.studies import load as load
     from mindcine.data.trials import Trials as Trials
+    from mindcine.datasets.studies import load as load
     from mindcine.metrics.evaluation import evaluate as evaluate
     from mindcine.model import FluxBrain as FluxBrain
     from mindcine.model import MindCine as MindCine
     from mindcine.model import load_model as load_model
-    from mindcine.runs import run as run
+    from mindcine.runs.run import run as run
     from mindcine.sweeps.sweep import sweep as sweep
 
 __version__ = "0.1.0"
@@ -27,12 +27,12 @@ _HOMES = {
     "InputError": "core.errors",
     "Videos": "core.videos",
     "Trials": "data.trials",
-    "load": "data.studies",
+    "load": "datasets.studies",
     "MindCine": "model",
     "FluxBrain": "model",
     "load_model": "model",
     "evaluate": "metrics.evaluation",
-    "run": "runs",
+    "run": "runs.run",
     "sweep": "sweeps.sweep",
 }
 

@@ -104,7 +104,7 @@ def invoke():
 def in_new_process():
     """Calls a function in a process that has only imported mindcine, and returns its exit code."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["mindcine.runs", "mindcine.generate.denoiser"])
+    context.set_forkserver_preload(["mindcine.runs.run", "diffusers.models.attention"])
 
     def call(function, *arguments):
         process = context.Process(target=function, args=arguments)
@@ -138,7 +138,7 @@ def three_subjects(small_study, tmp_path_factory):
 @pytest.fixture(scope="session")
 def stand_ins(tmp_path_factory):
     """Settings for the standard preset on tiny models with random weights."""
-    from mindcine.stand_ins import write_stand_ins  # Slow to import.
+    from stand_ins import write_stand_ins  # Slow to import.
 
     sizes = dict(width=16, spatial_filters=4, mlp_widths=16, predictor_widths=16, size="24x16")
     return write_stand_ins(tmp_path_factory.mktemp("stand_ins")) | sizes | dict(epochs=2, sampling_steps=2)

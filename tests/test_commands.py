@@ -9,8 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from mindcine.cli import main
-from mindcine.core.settings import Settings
-from mindcine.core.settings_files import read_settings
+from mindcine.core.settings import Settings, read_settings
 
 
 def test_a_run_writes_the_documented_folder(finished_run, original_study):

@@ -7,10 +7,9 @@ import pandas as pd
 import pytest
 
 import mindcine
-from mindcine.data.cleaning import clean_signals
-from mindcine.data.inspection import inspect_study
+from mindcine.data.cleaning import choose_window, clean_signals
 from mindcine.data.trials import trainable
-from mindcine.data.window import choose_window
+from mindcine.datasets.inspection import inspect_study
 from mindcine.metrics.design import design_of
 from mindcine.models.backbones import GRAM_CHANNELS
 from mindcine.models.foundation import channel_matrix

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from stand_ins import write_stand_ins
 
 import mindcine
 from mindcine.data.simulated_imagery import write_imagery
-from mindcine.runs import reconstruct
-from mindcine.stand_ins import write_stand_ins
+from mindcine.runs.run import reconstruct
 
 
 @pytest.fixture(scope="module")

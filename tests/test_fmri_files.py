@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import mindcine
-from mindcine.data.fmri import entities
+from mindcine.recordings.fmri import entities
 
 
 def as_bids(source, folder, volumes):

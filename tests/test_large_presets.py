@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from stand_ins import write_foundation_model, write_stand_ins
 
 import mindcine
-from mindcine.runs import reconstruct
-from mindcine.stand_ins import write_foundation_model, write_stand_ins
+from mindcine.runs.run import reconstruct
 
 ENCODERS = ["biot", "labram", "eegpt", "cbramod", "gram"]
 

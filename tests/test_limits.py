@@ -14,7 +14,7 @@ from PIL import Image
 CAPPED = """
 import json, resource, sys
 from click.testing import CliRunner
-import mindcine.data.inspection, mindcine.runs
+import mindcine.datasets.inspection, mindcine.runs.run
 from mindcine.cli import main
 
 used = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmData"))

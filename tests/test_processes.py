@@ -10,7 +10,7 @@ from accelerate import debug_launcher
 
 import mindcine
 from mindcine.core import training
-from mindcine.core.digests import content_digest
+from mindcine.core.store import content_digest
 from mindcine.core.tensors import processes
 
 

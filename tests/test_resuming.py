@@ -16,7 +16,7 @@ import torch
 
 import mindcine
 from mindcine.core import training
-from mindcine.core.digests import content_digest
+from mindcine.core.store import content_digest
 
 # Each is a moment at which a file has been written and is about to take its place: the function
 # that is writing it or else its name, and which such file it is.
@@ -107,7 +107,7 @@ def test_sigkill_gives_the_unbroken_result(
 def test_sigkill_with_a_foundation_model_fine_tuning_and_a_vae(
     stand_ins, small_study, command, in_new_process, tmp_path
 ):
-    from mindcine.stand_ins import write_foundation_model
+    from stand_ins import write_foundation_model
 
     settings = stand_ins | dict(encoder="labram", encoder_model=write_foundation_model("labram", tmp_path))
     settings |= dict(epochs=4, lora_rank=2, generator_steps=8, generator_batch=6)

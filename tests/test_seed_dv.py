@@ -9,11 +9,9 @@ import pytest
 
 import mindcine
 from mindcine.core.videos import encode_mp4
-from mindcine.data.cleaning import clean_signals
-from mindcine.data.clips import Clips
-from mindcine.data.inspection import inspect_study
-from mindcine.data.video import frame_times
-from mindcine.data.window import choose_window
+from mindcine.data.cleaning import choose_window, clean_signals
+from mindcine.data.stimuli import Clips, frame_times
+from mindcine.datasets.inspection import inspect_study
 
 ORDINALS = ["1st", "2nd", "3rd", "4th", "5th", "6th", "7th"]
 BLOCK, SLOT, CLIP = np.indices((7, 40, 5)).reshape(3, -1)

@@ -18,9 +18,9 @@ import pandas as pd
 import pytest
 import transformers
 from conftest import command_line
+from stand_ins import write_foundation_model
 
 from mindcine.core.tensors import seeded
-from mindcine.stand_ins import write_foundation_model
 
 pytestmark = pytest.mark.slow
 

@@ -1,4 +1,4 @@
-"""Videos and pictures as cameras and editors save them. The plainer cases are in nbs/data/05_video."""
+"""Videos and pictures as cameras and editors save them. The plainer cases are in nbs/data/06_stimuli."""
 
 from fractions import Fraction
 
@@ -9,9 +9,8 @@ import pytest
 from PIL import Image
 
 import mindcine
-from mindcine.data.clips import Clips
-from mindcine.data.inspection import inspect_study
-from mindcine.data.video import read_clips
+from mindcine.data.stimuli import Clips, read_clips
+from mindcine.datasets.inspection import inspect_study
 
 
 def write_video(path, frames, milliseconds, rotation=0):

@@ -130,7 +130,7 @@ def test_a_sweep_outlives_a_killed_worker_and_continues_after_ctrl_c(
         return [
             child
             for child in psutil.Process().children()
-            if "mindcine.sweeps.local" in " ".join(child.cmdline())
+            if "mindcine.sweeps.jobs" in " ".join(child.cmdline())
         ]
 
     signal_once_begun(lambda: os.kill(os.getpid(), signal.SIGINT), runs / "a_subject-1_seed-0/run.json")
@@ -149,7 +149,7 @@ def test_a_sweep_outlives_a_killed_worker_and_continues_after_ctrl_c(
 @pytest.mark.slow
 def test_workers_side_by_side_share_work_and_agree_with_one(swept, quick, tmp_path, monkeypatch):
     out = swept[0]
-    monkeypatch.setattr("mindcine.sweeps.local.gpu_slots", lambda: [{"CUDA_VISIBLE_DEVICES": ""}] * 2)
+    monkeypatch.setattr("mindcine.sweeps.jobs.gpu_slots", lambda: [{"CUDA_VISIBLE_DEVICES": ""}] * 2)
     monkeypatch.setenv("MINDCINE_CACHE", str(tmp_path / "cache"))
     settings = quick | dict(epochs=2, sampling_steps=2)
     mindcine.sweep(out.with_name("plan.ini"), out.with_name("study"), tmp_path / "out", **settings)

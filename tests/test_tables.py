@@ -16,13 +16,12 @@ from hypothesis import strategies as st
 
 import mindcine
 from mindcine.cli import main
-from mindcine.core.settings import resolve_settings
-from mindcine.core.settings_files import read_settings
-from mindcine.data.inspection import inspect_study
-from mindcine.data.problems import Problems
-from mindcine.data.studies import study_settings
+from mindcine.core.errors import Problems
+from mindcine.core.settings import read_settings, resolve_settings
+from mindcine.data.stimuli import frame_times
 from mindcine.data.table import read_table
-from mindcine.data.video import frame_times
+from mindcine.datasets.inspection import inspect_study
+from mindcine.datasets.studies import study_settings
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['Denoiser', 'guided_sample']
 
-# %% ../../nbs/generate/00_sampling.ipynb #0296686b
+# %% ../../nbs/generate/00_sampling.ipynb #30b08aa9
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..core.settings import Settings
+from ..core.settings import GeneratorSettings
 
-# %% ../../nbs/generate/00_sampling.ipynb #ee8de7ef
+# %% ../../nbs/generate/00_sampling.ipynb #17e3ec80
 Denoiser = Callable[
     [Tensor, Tensor, Tensor, Tensor], Tensor
 ]  # Of noisy latents, time, condition and coarse latents.
@@ -40,7 +40,7 @@ def guided_sample(
     coarse: Tensor,
     condition: Tensor,
     negative: Tensor,
-    settings: Settings,
+    settings: GeneratorSettings,
     empty: Tensor | None = None,
 ) -> Tensor:
     "Refine a batch of `coarse` latents on a diffusers `scheduler`. Inversion runs under `empty`, or else `negative`."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_curves', 'plot_embeddings', 'scalp_positions', 'plot_reliance']
 
-# %% ../../nbs/report/01_model_plots.ipynb #b0ba69e5
+# %% ../../nbs/report/01_model_plots.ipynb #8f6e92cf
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -19,8 +19,8 @@ from sklearn.preprocessing import normalize
 
 from ..core.prediction import Window
 from ..core.training import History
-from ..data.channels import Recording, sites_of
-from ..data.features import BANDS
+from ..models.encoders import BANDS
+from ..recordings.channels import Recording, sites_of
 from .score_plots import INK, legend_entries, new_figure, plain
 
 # %% ../../nbs/report/01_model_plots.ipynb #e890c76b

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FrozenModel', 'fetch_models', 'find_model']
 
-# %% ../../nbs/targets/00_frozen.ipynb #98b9a550
+# %% ../../nbs/targets/00_frozen.ipynb #a63668d5
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,10 +17,10 @@ import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import filter_repo_objects
 
-from ..core.cache import cache_key
 from ..core.errors import InputError, listing
 from ..core.files import file_digest
 from ..core.progress import log
+from ..core.store import cache_key
 from ..core.tensors import device
 
 # %% ../../nbs/targets/00_frozen.ipynb #496d29ed
