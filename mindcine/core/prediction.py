@@ -27,12 +27,13 @@ class Prediction:
         "One vector a trial: its condition, or its latents if there is none."
         return (self.latents if self.condition is None else self.condition).flatten(1)
 
-# %% ../../nbs/core/06_prediction.ipynb #6683c1cc
+# %% ../../nbs/core/06_prediction.ipynb #a873c0e4
 class Window(BaseModel):
     "The stretch of signal that a decoder sees for each trial."
 
     model_config = ConfigDict(frozen=True)
 
+    modality: str = "eeg"
     channels: tuple[str, ...] = ()
     sites: tuple[str, ...] = ()  # Where each is in the 10-20 system, if that is not what its name says.
     spread: float = 0.0  # The typical size of the training samples, and the frequency that they reached.
