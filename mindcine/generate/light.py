@@ -59,14 +59,13 @@ def _like(rows: Tensor) -> Tensor:
     "Noise with the covariance of the centred `rows`."
     return torch.tensordot(torch.randn(len(rows), len(rows), device=rows.device), rows, 1) / len(rows) ** 0.5
 
-# %% ../../nbs/generate/02_light.ipynb #012ec534
+# %% ../../nbs/generate/02_light.ipynb #06a6dadd
 class LightGenerator(DiffusionGenerator):
     "A `FrameDenoiser`, trained from nothing."
 
     spread: Tensor
 
     def __init__(self, layout: Layout, settings: GeneratorSettings) -> None:
-
         super().__init__(layout, settings)
         self.denoiser = FrameDenoiser(
             layout.frames,
