@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Decoder', 'ClassMeans']
 
-# %% ../../nbs/decoders/00_decoder.ipynb #86d36970
+# %% ../../nbs/decoders/00_decoder.ipynb #79d4995a
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -20,9 +21,10 @@ from ..core.prediction import Layout, Prediction
 from ..core.settings import DecoderSettings
 from ..core.tensors import Fitted, in_batches
 from ..core.training import Batch, Fold, History
+from ..models.prototypes import class_means
 from ..targets.targets import TargetBases
 
-# %% ../../nbs/decoders/00_decoder.ipynb #c3bc4b95
+# %% ../../nbs/decoders/00_decoder.ipynb #40328bc9
 class Decoder(nn.Module, ABC):
     "Signals to the coordinates of latents and, if the layout has one, of a condition."
 
@@ -57,25 +59,21 @@ class Decoder(nn.Module, ABC):
         "`(batch, classes)`, from a decoder that `has_classes`."
         raise NotImplementedError
 
+    def imagery_decoder(self) -> "Decoder | None":
+        "A decoder of imagined trials that builds on this one, if it has such a thing."
+        return None
+
     def predict(self, signals: Tensor, bases: TargetBases) -> Prediction:
         "A module that is left out gives coordinates of zero, which are the mean of the training targets."
         layout = self.layout
 
         def latents(batch: Tensor) -> Tensor:
-            inside = (
-                self.latents(batch)
-                if self.has_perceptual
-                else batch.new_zeros(len(batch), layout.frames, layout.latent_rank)
-            )
-            return bases.expand_latents(inside, layout)
+            zeros = batch.new_zeros(len(batch), layout.frames, layout.latent_rank)
+            return bases.expand_latents(self.latents(batch) if self.has_perceptual else zeros, layout)
 
         def condition(batch: Tensor) -> Tensor:
-            inside = (
-                self.condition(batch)
-                if self.has_semantic
-                else batch.new_zeros(len(batch), layout.condition_rank)
-            )
-            return bases.expand_condition(inside, layout)
+            zeros = batch.new_zeros(len(batch), layout.condition_rank)
+            return bases.expand_condition(self.condition(batch) if self.has_semantic else zeros, layout)
 
         return Prediction(
             in_batches(latents, signals) if layout.frames else torch.empty(len(signals), 0),
@@ -83,7 +81,7 @@ class Decoder(nn.Module, ABC):
             in_batches(self.class_scores, signals) if self.has_classes else None,
         )
 
-# %% ../../nbs/decoders/00_decoder.ipynb #92c5976e
+# %% ../../nbs/decoders/00_decoder.ipynb #969d38d2
 class ClassMeans(Fitted):
     "The mean training target, overall and for each class."
 
@@ -100,8 +98,8 @@ class ClassMeans(Fitted):
         self.mean = targets.mean(0)
         self.length = (targets - self.mean).square().sum(1).mean().sqrt().clamp(min=1e-8)
         if classes:
-            means = torch.stack([targets[np.equal(labels, name)].mean(0) for name in classes])
-            self.directions = F.normalize(means - self.mean)
+            numbers = torch.tensor(pd.Index(classes).get_indexer(labels))
+            self.directions = F.normalize(class_means(targets, numbers, len(classes)) - self.mean)
         return classes
 
     def nearest(self, prediction: Prediction) -> list[int]:

@@ -31,7 +31,7 @@ from mindcine.targets.embeddings import (
 )
 from .frozen import find_model
 
-# %% ../../nbs/targets/03_targets.ipynb #c965d498
+# %% ../../nbs/targets/03_targets.ipynb #f4f06773
 @dataclass(frozen=True)
 class Targets:
     "The perfect prediction for each trial, and its embedding in each modality."
@@ -40,20 +40,14 @@ class Targets:
     embeddings: dict[str, Tensor]
 
 
-def target_models(table: pd.DataFrame, settings: Settings) -> dict[str, str]:
-    "The name of the model for each job that these training rows call for."
-    if settings.generator == "none":
+def target_models(table: pd.DataFrame, settings: Settings, condition: str = "") -> dict[str, str]:
+    "The name of the model for each job that these training rows call for, given the generator's `condition`."
+    condition = condition or {"none": "none", "animatediff": "text"}.get(settings.generator, "embeddings")
+    if condition == "none":
         return {}
-    blank, wanted, on_text = (
-        table[table.caption == ""],
-        set(settings.modalities),
-        settings.generator == "animatediff",
-    )
-    jobs = (
-        wanted
-        | ({"condition"} if on_text else {"text", "image"})
-        | ({"image"} if "depth" in wanted else set())
-    )
+    blank, wanted, on_text = table[table.caption == ""], set(settings.modalities), condition == "text"
+    jobs = wanted | ({"condition"} if on_text else {"text", "image"})
+    jobs |= {"image"} if "depth" in wanted else set()
     if len(blank) and jobs & {"text", "condition"}:
         if settings.caption_model:
             jobs.add("caption")
