@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['encode_mp4', 'side_by_side', 'flashes', 'video_tag', 'Videos']
 
-# %% ../../nbs/core/07_videos.ipynb #7ea4c16f
+# %% ../../nbs/core/07_videos.ipynb #f22155b4
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -58,7 +59,7 @@ def video_tag(clips: Sequence[np.ndarray], fps: float) -> str:
     start = "controls" if any(flashes(clip, fps) for clip in clips) else "autoplay"
     return f'<video {start} loop muted playsinline src="data:video/mp4;base64,{data}"></video>'
 
-# %% ../../nbs/core/07_videos.ipynb #a0cc96dd
+# %% ../../nbs/core/07_videos.ipynb #93589dff
 @dataclass(frozen=True, repr=False, eq=False)
 class Videos:
     "One clip a trial."
@@ -73,6 +74,14 @@ class Videos:
     classes: Sequence[str] = ()
     imagery_baselines: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Other decoders' labels.
     trained_on: int = 0  # How many of these trials it was fitted on, themselves or by group.
+    probabilities: np.ndarray | None = None  # (trials, classes). The labels are its largest.
+    samples: np.ndarray | None = None  # (trials, samples, frames, height, width, 3), if several were drawn.
+    unsteered: np.ndarray | None = None  # (samples, frames, height, width, 3): as many draws with no signal.
+    identify: Callable[[Any], np.ndarray] | None = (
+        None  # From `Clips` to (trials, clips), higher for a better fit.
+    )
+    notes: Mapping[str, str] = field(default_factory=dict)  # What was chosen on held-out groups, by heading.
+    fitted_with: Sequence[str] = ()  # The pretrained models that gave targets or guidance.
 
     def __len__(self) -> int:
         return len(self.frames)

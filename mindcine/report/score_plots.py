@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['INK', 'plain', 'new_figure', 'legend_entries', 'plot_scores', 'plot_confusion', 'plot_confidence']
 
-# %% ../../nbs/report/00_score_plots.ipynb #3e2d0534
+# %% ../../nbs/report/00_score_plots.ipynb #80a6883a
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
@@ -15,7 +15,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import ConfusionMatrixDisplay
 
 from ..metrics.scores import Scores
 
@@ -79,27 +79,22 @@ def plot_scores(scores: Scores, names: Iterable[str] | None = None) -> Figure:
         figure.legend(*legend_entries(figure), loc="outside upper center", ncols=3, frameon=False, fontsize=8)
     return figure
 
-# %% ../../nbs/report/00_score_plots.ipynb #41372225
+# %% ../../nbs/report/00_score_plots.ipynb #35271fe2
 def plot_confusion(true: Sequence[str], predicted: Sequence[str]) -> Figure:
     "How often each true label was given each predicted one."
     classes = sorted({*true, *predicted})
-    counts = (
-        pd.crosstab(np.array(true), np.array(predicted))
-        .reindex(index=classes, columns=classes, fill_value=0)
-        .to_numpy()
-    )
     side = min(7, 2.6 + 0.12 * len(classes))
     with new_figure(side + 0.6, side) as (figure, axis):
-        figure.colorbar(
-            axis.imshow(counts, cmap="Blues", vmin=0),
-            label="trials",
-            shrink=0.7,
-            ticks=MaxNLocator(integer=True),
+        ConfusionMatrixDisplay.from_predictions(
+            true,
+            predicted,
+            display_labels=list(map(plain, classes)),
+            include_values=len(classes) <= 20,
+            values_format="d",
+            cmap="Blues",
+            xticks_rotation="vertical",
+            ax=axis,
         )
-        if len(classes) <= 50:
-            axis.set_xticks(range(len(classes)), map(plain, classes), rotation=90)
-            axis.set_yticks(range(len(classes)), map(plain, classes))
-        axis.set(xlabel="predicted", ylabel="true")
     return figure
 
 # %% ../../nbs/report/00_score_plots.ipynb #9bc684f2

@@ -5,17 +5,16 @@
 # %% auto #0
 __all__ = ['plot_rows', 'Sweep', 'sweep_page']
 
-# %% ../../nbs/sweeps/04_page.ipynb #58056ea4
+# %% ../../nbs/sweeps/04_page.ipynb #dd826d17
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from ..core.errors import listing
 from ..metrics.scores import PUBLISHED, SOUND, Scores
-from ..report.page import STYLE, png_uri
+from ..report.page import render_page
 from .jobs import Job
 from .plans import TABLES, Plan, described
 from .results import Table, make_tables
@@ -50,18 +49,14 @@ def plot_rows(results: pd.DataFrame, summary: pd.DataFrame, scores: Sequence[str
     )
     return figure
 
-# %% ../../nbs/sweeps/04_page.ipynb #c3acbbb5
-_TEMPLATE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>{{ title }}</title><style>{{ style | safe }}
+# %% ../../nbs/sweeps/04_page.ipynb #722362a9
+_TEMPLATE = """{% block style %}
 body { max-width: 76rem } .scroll td { border: 0; padding: .1rem .6rem } .scroll td:first-child { min-width: 11rem }
 .scroll td + td, .scroll th + th { text-align: right } .scroll th { font-size: .8rem }
 .scroll .row td { border-top: 1px solid #c5cad3; padding-top: .4rem; font-weight: 600 }
 .detail { color: #566070; font-size: .78rem } .scroll .detail td:first-child { padding-left: 1.4rem }
 .published { background: #fff7e0; font-style: italic; font-size: .8rem } .missing { color: #b3261e }
-</style></head><body>
-<h1>{{ title }}</h1>
+{% endblock %}{% block results %}
 <p id="verdict" class="{{ not failures }}">{{ finished | length }} of {{ total }} jobs finished.
 {% if failures %}The tables say where subjects are missing, and the causes are listed under them.{% endif %}</p>
 {% for note in notes %}<p class="{{ 'note' if loop.last }}">{{ note }}</p>{% endfor %}
@@ -78,20 +73,10 @@ src="{{ png(figure) }}"></p>{% endif %}{% endfor %}
 {% if failures %}<h2>Failed jobs</h2>
 {% for cause, jobs in failures.items() %}<p>{{ cause }}</p>
 <ul class="note">{% for job in jobs %}<li>{{ job }}{% endfor %}</ul>{% endfor %}{% endif %}
-
-{% if left_out %}<h2>Left out</h2><ul>
-{% for reason, scores in left_out.items() %}<li>{{ scores | join(", ") }}: {{ reason }}{% endfor %}</ul>{% endif %}
-
-<h2>How this was made</h2>
-<details open><summary>What each row changes</summary><table>
-{% for row, values in rows.items() %}<tr><td>{{ row }}<td>{{ values or "Nothing" }}</tr>{% endfor %}</table></details>
-<details><summary>What each score means</summary><table>
-{% for table, _ in sections %}{% for score in table.scores %}<tr><td>{{ score }}<td>{{ meanings[score] }}</tr>
-{% endfor %}{% endfor %}</table></details>
+{% endblock %}{% block end %}
 <details><summary>Each run's report</summary><ul>
 {% for job in finished %}<li><a href="runs/{{ job.name }}/report.html">{{ job }}</a>{% endfor %}</ul></details>
-</body></html>
-"""
+{% endblock %}"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -136,21 +121,23 @@ def sweep_page(sweep: Sweep, title: str, notes: Sequence[str]) -> str:
         drawn = scores and len(sweep.plan.rows) <= 100
         sections.append((table, plot_rows(sweep.results, sweep.summary, scores) if drawn else None))
     scored = {name: outcome for name, outcome in sweep.outcomes.items() if not isinstance(outcome, str)}
-    reasons = {score: why for scores in scored.values() for score, why in scores.left_out.items()}
-    return (
-        Environment(autoescape=True, undefined=StrictUndefined)
-        .from_string(_TEMPLATE)
-        .render(
-            title=title,
-            notes=notes,
-            sections=sections,
-            total=len(sweep.jobs),
-            finished=[job for job in sweep.jobs if job.name in scored],
-            failures=sweep.failures,
-            left_out={why: [score for score in reasons if reasons[score] == why] for why in reasons.values()},
-            rows={row: described(values) for row, values in sweep.plan.rows.items()},
-            meanings=SOUND | PUBLISHED,
-            style=STYLE,
-            png=png_uri,
-        )
+    meanings = SOUND | PUBLISHED
+    return render_page(
+        _TEMPLATE,
+        title=title,
+        notes=notes,
+        sections=sections,
+        total=len(sweep.jobs),
+        finished=[job for job in sweep.jobs if job.name in scored],
+        failures=sweep.failures,
+        left_out={score: why for scores in scored.values() for score, why in scores.left_out.items()},
+        meanings=meanings,
+        facts={
+            "What each row changes": {
+                row: described(values) or "Nothing" for row, values in sweep.plan.rows.items()
+            },
+            "What each score means": {
+                score: meanings[score] for table, _ in sections for score in table.scores
+            },
+        },
     )
