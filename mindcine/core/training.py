@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['Batch', 'Fold', 'CHECKPOINT_SECONDS', 'CHECKPOINT_SHARE', 'RunningAverage', 'random_state', 'TrainingState',
-           'Schedule', 'make_optimizer', 'shuffled', 'held_out_loss', 'one_epoch', 'one_epoch_together', 'History',
-           'train', 'train_and_refit']
+           'Schedule', 'make_optimizer', 'learning_rates', 'shuffled', 'held_out_loss', 'one_epoch',
+           'one_epoch_together', 'History', 'train', 'train_and_refit']
 
-# %% ../../nbs/core/09_training.ipynb #5c851290
+# %% ../../nbs/core/09_training.ipynb #a697d4f3
 import math
 import time
 from collections import defaultdict
@@ -21,6 +21,8 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import reduce
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from .errors import Stopped
 from .progress import log, progress
@@ -28,7 +30,7 @@ from .settings import DecoderSettings
 from .store import work_entry
 from .tensors import device, from_main, processes, seeded, team_size
 
-# %% ../../nbs/core/09_training.ipynb #050ba280
+# %% ../../nbs/core/09_training.ipynb #17b431c9
 class RunningAverage:
     "An exponential average of `weights`."
 
@@ -36,9 +38,10 @@ class RunningAverage:
         self.weights, self.decay, self.steps = weights, decay, 0
         self.averages = [weight.detach().clone() for weight in weights]
 
-    @torch.no_grad()
     def update(self) -> None:
-        torch._foreach_lerp_(self.averages, self.weights, 1 - min(self.decay, self.steps / (self.steps + 9)))
+        get_ema_multi_avg_fn(min(self.decay, self.steps / (self.steps + 9)))(
+            self.averages, self.weights, None
+        )
         self.steps += 1
 
     def swap(self) -> None:
@@ -119,7 +122,7 @@ class Schedule:
         "The decoder's schedule."
         return Schedule(**settings.model_dump(include=set(Schedule.__annotations__)), balance=balance)
 
-# %% ../../nbs/core/09_training.ipynb #8b7847ac
+# %% ../../nbs/core/09_training.ipynb #478e3ccb
 def make_optimizer(objective: nn.Module, schedule: Schedule) -> torch.optim.AdamW:
     "A part with an `own_learning_rate`, such as a pretrained backbone, is trained at that."
     rates = {weight: schedule.learning_rate for weight in objective.parameters() if weight.requires_grad}
@@ -127,12 +130,21 @@ def make_optimizer(objective: nn.Module, schedule: Schedule) -> torch.optim.Adam
         if rate := getattr(part, "own_learning_rate", None):
             rates |= {weight: rate for weight in part.parameters() if weight.requires_grad}
     groups = [
-        {"peak": rate, "params": [weight for weight in rates if rates[weight] == rate]}
+        {"initial_lr": rate, "params": [weight for weight in rates if rates[weight] == rate]}
         for rate in sorted(set(rates.values()))
     ]
     return torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
 
 
+def learning_rates(optimizer: torch.optim.Optimizer, steps: int, taken: int) -> LambdaLR:
+    "The rates of `steps` steps, from the one after those `taken`."
+
+    def factor(step: int) -> float:
+        return min(1, (step + 1) / min(30, steps / 10)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+    return LambdaLR(optimizer, factor, last_epoch=taken - 1)
+
+# %% ../../nbs/core/09_training.ipynb #37a9136d
 def shuffled(rows: np.ndarray, classes: Tensor | None) -> np.ndarray:
     "As many rows in a random order. With `classes`, they take turns, and a small one repeats."
     rows = rows[torch.randperm(len(rows)).numpy()]
@@ -167,26 +179,23 @@ def _uses_bfloat16(schedule: Schedule) -> bool:
     on_cuda = schedule.half_precision and device().type == "cuda"
     return on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
 
-# %% ../../nbs/core/09_training.ipynb #4db4fcac
+# %% ../../nbs/core/09_training.ipynb #ee41299c
 def one_epoch(
     state: TrainingState, network: nn.Module, data: Batch, rows: np.ndarray, schedule: Schedule
 ) -> Tensor:
     "The mean loss over one pass through `rows`, in their order."
     optimizer, average, losses = state.optimizer, state.average, []
     batches = _batches(data, rows, schedule.batch_size)
-    steps = schedule.epochs * len(batches)
-    warm_up = min(30, steps / 10)
+    rates = learning_rates(optimizer, schedule.epochs * len(batches), average.steps)
     autocast = torch.autocast(device().type, torch.bfloat16) if _uses_bfloat16(schedule) else nullcontext()
     for batch in batches:
-        factor = min(1, (average.steps + 1) / warm_up) * (1 + math.cos(math.pi * average.steps / steps)) / 2
-        for group in optimizer.param_groups:
-            group["lr"] = group["peak"] * factor
         with autocast:
             loss = network({key: value[batch] for key, value in data.items()})
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(average.weights, 1.0)
         optimizer.step()
+        rates.step()
         average.update()
         losses.append(loss.detach())
     return torch.stack(losses).float().mean()
@@ -217,7 +226,7 @@ class History:
     def best_epoch(self) -> int:
         return int(np.argmin(self.held_out))
 
-# %% ../../nbs/core/09_training.ipynb #64c48863
+# %% ../../nbs/core/09_training.ipynb #34b814cc
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 20.0, 0.05
 
 
@@ -272,16 +281,16 @@ def train(
     "Train on a fold's first rows, and watch the loss on its second. `objective` ends with its averaged weights."
     last = schedule.epochs if stop_after is None else stop_after
     count = team_size() if schedule.together else 1
-    with work_entry(
-        objective, data, fold, schedule, last, count, random_state(), share=True, what=name
-    ) as entry:
+    with work_entry(objective, data, fold, schedule, last, count, random_state(), share=True, what=name) as (
+        saved,
+        save,
+    ):
         objective.to(device()).train()
         optimizer, history = make_optimizer(objective, schedule), History(start=start)
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         losses = {"training": history.training, "held_out": history.held_out}
         state = TrainingState(objective, optimizer, RunningAverage(weights, schedule.averaging), losses)
 
-        saved = entry.load() if entry else None
         if saved := from_main(saved) if count > 1 else saved:
             state.restore(saved)
             done = len(history.training)
@@ -289,16 +298,16 @@ def train(
                 f"{name}: already trained" if saved["finished"] else f"{name}: continuing after epoch {done}"
             )
         if not (saved and saved["finished"]):
-            del saved
+            saved.clear()
             data = {key: value.to(device()) for key, value in data.items()}
             due = time.monotonic() + CHECKPOINT_SECONDS
             for _ in _epochs(state, history, data, fold, schedule, name, last):
-                if entry and (began := time.monotonic()) >= due:
-                    entry.save(state.snapshot())
+                if save and (began := time.monotonic()) >= due:
+                    save(state.snapshot())
                     due = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE)
             state.average.swap()
-            if entry:
-                entry.save(state.snapshot(finished=True))
+            if save:
+                save(state.snapshot(finished=True))
     objective.eval()
     return history
 

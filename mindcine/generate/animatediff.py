@@ -27,7 +27,7 @@ from .generator import DiffusionGenerator
 from ..targets.embeddings import text_conditions
 from ..targets.frozen import find_model
 
-# %% ../../nbs/generate/03_animatediff.ipynb #a051ba80
+# %% ../../nbs/generate/03_animatediff.ipynb #0900567a
 def check_animatediff(settings: GeneratorSettings, frames: int) -> None:
     "Refuse what the motion module cannot do, before any long work."
     most = json.loads((find_model(settings.motion_model).path / "config.json").read_bytes()).get(
@@ -87,11 +87,24 @@ def _lora_weights(unet: Any) -> list[Tensor]:
 class AnimateDiffGenerator(DiffusionGenerator):
     "The models that the settings `video_model` and `motion_model` name."
 
+    condition = "text"
     unet: Any
 
     def __init__(self, layout: Layout, settings: GeneratorSettings) -> None:
         super().__init__(layout, settings)
         self.lora: Any = Fitted("weights")
+
+    @classmethod
+    def models(cls, settings: GeneratorSettings) -> dict[str, str]:
+        return {"condition": settings.video_model, "motion": settings.motion_model}
+
+    @classmethod
+    def cpu_warning(cls, settings: GeneratorSettings, frames: int) -> str:
+        return f"Stable Diffusion 1.5 would take {cpu_minutes(settings, frames):.3g} minutes a clip or more here."
+
+    @classmethod
+    def check(cls, settings: GeneratorSettings, frames: int) -> None:
+        check_animatediff(settings, frames)
 
     def noise_schedule(self) -> dict[str, object]:
         config = json.loads(

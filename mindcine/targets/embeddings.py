@@ -117,7 +117,7 @@ def text_embeddings(captions: Sequence[str], frozen: FrozenModel) -> Tensor:
         cached([cache_key("text", 1, frozen.version, caption) for caption in captions], compute)
     )
 
-# %% ../../nbs/targets/01_embeddings.ipynb #fc849197
+# %% ../../nbs/targets/01_embeddings.ipynb #1cd59ebe
 def depth_maps(frames: Sequence[np.ndarray], frozen: FrozenModel) -> list[np.ndarray]:
     "A grey picture of depth for each frame, in its shape."
 
@@ -138,11 +138,11 @@ def depth_maps(frames: Sequence[np.ndarray], frozen: FrozenModel) -> list[np.nda
     keys = [cache_key("depth", 1, frozen.version, array_digest(frame)) for frame in frames]
     fill_cache(keys, compute)
     return [
-        np.broadcast_to(np.array(read_cached(key))[..., None], frame.shape)
+        np.broadcast_to(read_cached(key)[..., None], frame.shape)
         for key, frame in zip(keys, frames, strict=True)
     ]
 
-# %% ../../nbs/targets/01_embeddings.ipynb #e4eb2716
+# %% ../../nbs/targets/01_embeddings.ipynb #ac8f22ef
 def write_captions(frames: Sequence[np.ndarray], frozen: FrozenModel) -> list[str]:
     "BLIP-2's description of each frame."
 
@@ -162,11 +162,14 @@ def write_captions(frames: Sequence[np.ndarray], frozen: FrozenModel) -> list[st
             tokens = model.generate(pixels.to(device(), dtype), max_new_tokens=30, do_sample=False)[
                 0, prompt:
             ]
-            yield position, np.array([tokenizer.decode(tokens, skip_special_tokens=True)])
+            yield (
+                position,
+                np.frombuffer(tokenizer.decode(tokens, skip_special_tokens=True).encode(), np.uint8),
+            )
 
     keys = [cache_key("caption", 1, frozen.version, array_digest(frame)) for frame in frames]
     fill_cache(keys, compute)
-    return [str(read_cached(key)[0]).strip() for key in keys]
+    return [read_cached(key).tobytes().decode().strip() for key in keys]
 
 # %% ../../nbs/targets/01_embeddings.ipynb #f54a299f
 def text_conditions(captions: Sequence[str], frozen: FrozenModel) -> Tensor:
