@@ -16,7 +16,9 @@ def as_bids(source, folder, volumes):
     """The real events and sidecars, beside runs whose one voxel counts its volumes."""
     for file in source.iterdir():
         parts = entities(file)
-        place = folder / f"sub-{parts['sub']}/ses-{parts['ses']}/func" if "sub" in parts else folder
+        place = (
+            folder / f"sub-{parts['subject']}/ses-{parts['session']}/func" if "subject" in parts else folder
+        )
         place.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, place / file.name)
         if file.name.endswith("_events.tsv"):

@@ -6,13 +6,14 @@
 __all__ = ['BAND_POWER', 'LARGEST_SPREAD', 'in_volts', 'spread_of', 'convert_to_volts', 'array_recording', 'open_eeg',
            'stimulus_start', 'cut']
 
-# %% ../../nbs/recordings/02_eeg.ipynb #3b9f6071
+# %% ../../nbs/recordings/02_eeg.ipynb #7b62d728
 import re
 from contextlib import suppress
 from pathlib import Path
 
 import mne
 import numpy as np
+from mne_bids import get_bids_path_from_fname, read_raw_bids
 
 from ..core.errors import InputError, require_room
 from ..core.files import read_array
@@ -51,7 +52,7 @@ def convert_to_volts(recording: Recording, unit: str) -> None:
     if unit != "V" and _spread_midway(recording) > LARGEST_SPREAD:
         recording.load_data().apply_function(in_volts, picks="eeg", channel_wise=False, unit=unit)
 
-# %% ../../nbs/recordings/02_eeg.ipynb #1fb6cfb4
+# %% ../../nbs/recordings/02_eeg.ipynb #991d5dbf
 def _read_neuroscan(path: Path) -> mne.io.BaseRaw:
     with suppress(RuntimeError):
         return mne.io.read_raw_cnt(path)
@@ -72,17 +73,14 @@ def _read_continuous(path: Path, settings: Settings) -> Recording:
                 return _read_neuroscan(path)
     in_bids = any((folder / "dataset_description.json").exists() for folder in path.absolute().parents[2:4])
     if in_bids and path.parent.name == "eeg" and re.fullmatch(r"sub-.*_eeg", path.stem):
-        from mne_bids import get_bids_path_from_fname, read_raw_bids  # Slow to import.
-
         return read_raw_bids(get_bids_path_from_fname(path.absolute(), check=False), verbose="error")
     try:
         return mne.io.read_raw(path)
     except TypeError:
         if suffix != ".set":
             raise
-        return mne.read_epochs_eeglab(
-            path
-        )  # Rows that give an event do not say that their file holds epochs.
+        # Rows that give an event do not say that their file holds epochs.
+        return mne.read_epochs_eeglab(path)
 
 
 def _read_epochs(path: Path) -> mne.BaseEpochs:
@@ -95,7 +93,7 @@ def _read_epochs(path: Path) -> mne.BaseEpochs:
         )
     return epochs
 
-
+# %% ../../nbs/recordings/02_eeg.ipynb #8d5c8503
 def array_recording(array: np.ndarray, settings: Settings, duration: float | None = None) -> Recording:
     "Ready trials of `(trials, channels, samples)`, or a recording of `(channels, samples)`."
     if array.ndim not in (2, 3) or array.dtype.kind not in "fiu" or not array.size:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scan', 'volumes_of', 'is_nifti', 'entities', 'read_tsv', 'inherited', 'open_fmri', 'array_scan']
 
-# %% ../../nbs/recordings/03_fmri.ipynb #c61e1c25
+# %% ../../nbs/recordings/03_fmri.ipynb #b4bf7c8f
 import json
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,13 +17,14 @@ from typing import Any
 import nibabel
 import numpy as np
 import pandas as pd
+from mne_bids import get_entities_from_fname
 
 from ..core.errors import InputError, require_room
 from ..core.files import read_array
 from ..core.settings import Settings
 from ..core.store import array_digest, cache_key
 
-# %% ../../nbs/recordings/03_fmri.ipynb #5a4ab0f8
+# %% ../../nbs/recordings/03_fmri.ipynb #2a12d2ca
 @dataclass(frozen=True)
 class Scan:
     "An fMRI file. `read` gives its `(rows, voxels)` values."
@@ -52,7 +53,7 @@ def is_nifti(name: str) -> bool:
 
 def entities(path: Path) -> dict[str, str]:
     "The `key-value` parts of a BIDS file's name."
-    return dict(part.split("-", 1) for part in path.name.split(".")[0].split("_") if "-" in part)
+    return {key: value for key, value in get_entities_from_fname(path.name, "ignore").items() if value}
 
 
 def read_tsv(path: Path) -> pd.DataFrame:
@@ -78,7 +79,7 @@ def inherited(path: Path, suffix: str, folders: list[Path]) -> list[Path]:
         key=lambda file: -len(entities(file)),
     )
 
-# %% ../../nbs/recordings/03_fmri.ipynb #5a3b258f
+# %% ../../nbs/recordings/03_fmri.ipynb #e62dc93d
 def _repetition_time(path: Path, image: Any, settings: Settings) -> float:
     if settings.tr:
         return settings.tr
@@ -116,7 +117,7 @@ def _naming_faults(path: Path) -> Iterator[None]:
             f"{path} cannot be read as NIfTI ({error}). Check the path, and that the file is whole."
         ) from None
 
-
+# %% ../../nbs/recordings/03_fmri.ipynb #96bb4992
 def _open_nifti(path: Path, ready: bool, folder: Path, settings: Settings) -> Scan:
     with _naming_faults(path):
         image: Any = nibabel.load(path)
@@ -137,7 +138,9 @@ def _open_nifti(path: Path, ready: bool, folder: Path, settings: Settings) -> Sc
         if not inside.any():
             raise InputError(f"The mask {settings.mask} holds no voxel. Choose another.")
 
-    def read() -> np.ndarray:
+    def read() -> (
+        np.ndarray
+    ):  # nilearn's apply_mask copies the whole run twice, and takes three times as long.
         with _naming_faults(path):
             return np.asanyarray(image.dataobj)[inside].reshape(inside.sum(), -1).T.astype(np.float32)
 
