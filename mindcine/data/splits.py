@@ -6,7 +6,7 @@
 __all__ = ['MIN_TRAINING_TRIALS', 'rows_to_test', 'require_separate_groups', 'overlaps', 'require_separate_samples',
            'tuning_folds', 'mark_repeats', 'first_repeats', 'mean_of_repeats']
 
-# %% ../../nbs/data/03_splits.ipynb #6c93c07d
+# %% ../../nbs/data/03_splits.ipynb #7c437412
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold
 
 from ..core.errors import InputError, listing, name_rows, suggestion
+from ..recordings.quality import touching
 
 # %% ../../nbs/data/03_splits.ipynb #ef32e398
 def rows_to_test(table: pd.DataFrame, test_groups: Sequence[str] = ()) -> np.ndarray:
@@ -49,18 +50,17 @@ def require_separate_groups(table: pd.DataFrame, is_test: np.ndarray) -> None:
     if messages:
         raise InputError("\n".join(messages[:20]))
 
-# %% ../../nbs/data/03_splits.ipynb #9cbf2d4d
+# %% ../../nbs/data/03_splits.ipynb #da3af0f4
 def overlaps(table: pd.DataFrame, others: pd.DataFrame, margin: float = 0.0) -> np.ndarray:
     "Which rows of `table` come within `margin` seconds of a row of `others` in the same recording."
     found = np.zeros(len(table), bool)
     starts, ends = table.onset.to_numpy(), (table.onset + table.duration).to_numpy()
     rows_of = table.groupby("recording").indices
-    for recording, near in others.dropna(subset="onset").sort_values("onset").groupby("recording"):
+    for recording, near in others.dropna(subset="onset").groupby("recording"):
         rows = rows_of.get(recording, [])
-        # Rounding in a table must not make back-to-back trials overlap.
-        reach = margin - 0.002
-        latest_end = np.r_[-np.inf, np.maximum.accumulate((near.onset + near.duration).to_numpy())]
-        found[rows] = latest_end[np.searchsorted(near.onset, ends[rows] + reach)] + reach > starts[rows]
+        found[rows] = touching(
+            starts[rows], ends[rows], np.c_[near.onset, near.onset + near.duration], margin
+        )
     return found & ~np.isnan(starts)
 
 # %% ../../nbs/data/03_splits.ipynb #b8d2735f
