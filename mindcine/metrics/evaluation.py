@@ -70,7 +70,7 @@ def _add_label_scores(result: Scores, videos: Videos, table: pd.DataFrame) -> No
             apart = " That is of the seen trials. Imagined ones have a score and a p of their own, imagined_label_accuracy."
             result.verdict = replace(result.verdict, text=result.verdict.text + apart)
 
-# %% ../../nbs/metrics/06_evaluation.ipynb #76c2232a
+# %% ../../nbs/metrics/06_evaluation.ipynb #4bb7c0d4
 class Evaluation:
     "Scores videos of `trials` against whatever is known of them: stimuli, labels or both."
 
@@ -156,7 +156,7 @@ class Evaluation:
         result.baselines |= {name: self.score(other) for name, other in others.items()}
         return result
 
-
+# %% ../../nbs/metrics/06_evaluation.ipynb #11b20c63
 def evaluate(
     videos: Videos | np.ndarray,
     trials: Trials,
