@@ -27,7 +27,7 @@ class Prediction:
         "One vector a trial: its condition, or its latents if there is none."
         return (self.latents if self.condition is None else self.condition).flatten(1)
 
-# %% ../../nbs/core/06_prediction.ipynb #a873c0e4
+# %% ../../nbs/core/06_prediction.ipynb #13bf6dbb
 class Window(BaseModel):
     "The stretch of signal that a decoder sees for each trial."
 
@@ -53,9 +53,9 @@ class Layout(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     window: Window
-    frames: int  # 0 for a study with labels and no stimuli.
-    latent_shape: tuple[int, ...]
-    latent_rank: int
+    frames: int = 0  # 0 for a study with labels and no stimuli.
+    latent_shape: tuple[int, ...] = ()
+    latent_rank: int = 0
     classes: int = 0
     subjects: tuple[str, ...] = ("",)
     aligned: bool = False  # Whether each subject's EEG passes through an input layer of its own.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'write_model', 'read_model']
 
-# %% ../../nbs/core/10_storage.ipynb #bb1beb0f
+# %% ../../nbs/core/10_storage.ipynb #4df0d8dd
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,10 +16,10 @@ from torch import Tensor
 
 import mindcine
 from .errors import InputError
-from .files import require_free_folder, written_whole
+from .files import file_digest, require_free_folder, written_whole
 
-# %% ../../nbs/core/10_storage.ipynb #0bda02e2
-FORMAT = 1
+# %% ../../nbs/core/10_storage.ipynb #6fe0aa83
+FORMAT = 2
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -27,13 +27,24 @@ def write_model(folder: Path, description: Mapping[str, Any], weights: Mapping[s
     "Save a model whole. An earlier model in `folder` is replaced, and anything else there is refused."
     if not folder.is_dir() or {path.name for path in folder.iterdir()} != {_DESCRIPTION, _WEIGHTS}:
         require_free_folder(folder)
-    text = json.dumps({"format": FORMAT, "mindcine": mindcine.__version__, **description}, indent=1)
     with written_whole(folder) as draft:
         draft.mkdir()
-        (draft / _DESCRIPTION).write_text(text, encoding="utf-8")
         (draft / _WEIGHTS).write_bytes(
             safetensors.torch.save({key: value.cpu().contiguous() for key, value in weights.items()})
         )
+        stamp = {
+            "format": FORMAT,
+            "mindcine": mindcine.__version__,
+            "checksum": file_digest(draft / _WEIGHTS),
+        }
+        (draft / _DESCRIPTION).write_text(json.dumps(stamp | dict(description), indent=1), encoding="utf-8")
+
+# %% ../../nbs/core/10_storage.ipynb #71e21e15
+def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
+    settings, layout = description["settings"], description["layout"]
+    layout["window"]["modality"] = "fmri" if layout["window"]["voxels"] else "eeg"
+    layout["separate_spaces"] = settings["image_model"] != settings["text_model"]
+    return description
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -46,12 +57,14 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         )
     try:
         description = json.loads((folder / _DESCRIPTION).read_bytes())
-        version = description["format"]
-        weights = safetensors.torch.load_file(folder / _WEIGHTS) if version == FORMAT else {}
+        if (version := description["format"]) == 1:
+            return _from_format_1(description), safetensors.torch.load_file(folder / _WEIGHTS)
+        if version == FORMAT:
+            if description["checksum"] != file_digest(folder / _WEIGHTS):
+                raise ValueError(f"{_WEIGHTS} is not the file that was saved")
+            return description, safetensors.torch.load_file(folder / _WEIGHTS)
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
-    if version != FORMAT:
-        raise InputError(
-            f"The model in {folder} has format {version}, and this mindcine reads {FORMAT}. Upgrade mindcine."
-        )
-    return description, weights
+    raise InputError(
+        f"The model in {folder} has format {version}, and this mindcine reads up to {FORMAT}. Upgrade mindcine."
+    )

@@ -174,7 +174,7 @@ def gpu_slots() -> list[dict[str, str]]:
     cards = visible.split(",")[:count] if visible else map(str, range(count))
     return [{"CUDA_VISIBLE_DEVICES": card.strip()} for card in cards]
 
-# %% ../../nbs/sweeps/01_jobs.ipynb #91596c45
+# %% ../../nbs/sweeps/01_jobs.ipynb #d32b4051
 def serve() -> None:
     "The worker's side."
     with os.fdopen(os.dup(sys.stdout.fileno()), "w") as answers:
@@ -184,6 +184,7 @@ def serve() -> None:
 
 _SERVE = """
 import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)  # The sweep answers Ctrl-C.
+from mindcine.sweeps.jobs import serve; serve()
 """
 
 

@@ -6,8 +6,7 @@
 __all__ = ['MOST_JOBS', 'Values', 'TABLES', 'Axes', 'Plan', 'described', 'require_few_jobs', 'read_plan_file', 'check_plan_keys',
            'make_plan', 'PaperTable', 'find_plan']
 
-# %% ../../nbs/sweeps/00_plans.ipynb #46ccdeb1
-import configparser
+# %% ../../nbs/sweeps/00_plans.ipynb #b32d8e23
 import itertools
 import math
 from collections.abc import Mapping
@@ -19,8 +18,7 @@ import pandas as pd
 from pydantic import BaseModel, Field
 
 from ..core.errors import InputError, suggestion
-from ..core.files import read_text
-from ..core.settings import CLUSTER_SETTINGS, Settings, TextList, unquoted, validated
+from ..core.settings import CLUSTER_SETTINGS, Settings, TextList, read_ini, validated
 from ..datasets.studies import find_table
 
 # %% ../../nbs/sweeps/00_plans.ipynb #efdee547
@@ -57,28 +55,11 @@ def require_few_jobs(count: int) -> None:
     if count > MOST_JOBS:
         raise InputError(f"The plan has {count:,} jobs or more, and the limit is {MOST_JOBS:,}. Split it up.")
 
-# %% ../../nbs/sweeps/00_plans.ipynb #fbfaa5b4
+# %% ../../nbs/sweeps/00_plans.ipynb #ff2216c3
 def read_plan_file(path: Path) -> tuple[Values, dict[str, Values]]:
     "What stands under `[plan]`, and under each row's heading."
-    parser = configparser.ConfigParser(
-        interpolation=None, inline_comment_prefixes=("#", ";"), default_section=""
-    )
-    lines = [line.strip() for line in read_text(path).split("\n")]
-    try:
-        parser.read_file(["[ ]", *lines])  # Keys may stand above the first heading.
-    except configparser.DuplicateSectionError as error:
-        raise InputError(f"{path} has the heading [{error.section}] twice. Rename one.") from None
-    except configparser.DuplicateOptionError as error:
-        raise InputError(
-            f"{path} gives '{error.option}' twice under [{error.section}]. Remove one."
-        ) from None
-    except configparser.ParsingError as error:
-        raise InputError(
-            f"{path} has a line that is not KEY = VALUE or [ROW]: {error.errors[0][1]}"
-        ) from None
     common, rows = Values(), dict[str, Values]()
-    for heading in parser.sections():
-        values = {key: unquoted(value) for key, value in parser[heading].items()}
+    for heading, values in read_ini(path).items():
         if heading.strip().lower() in ("", "plan", "default"):
             common |= values
         else:
