@@ -83,7 +83,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def main() -> None:
     "Turn brain recordings into video, and measure how much of it came from the brain."
 
-# %% ../nbs/04_cli.ipynb #5b2d3c23
+# %% ../nbs/04_cli.ipynb #450f5ca3
 @main.command("inspect")
 @click.argument("study", type=_PATH)
 @_set
@@ -125,7 +125,7 @@ def run_command(study: Path, out: Path, preset: str | None, assignments: Sequenc
 @_set
 def adapt_command(model: Path, study: Path, out: Path, assignments: Sequence[str]) -> None:
     "Fit a saved EEG model to a new subject, from a few trials."
-    from mindcine.runs.run import adapt
+    from mindcine.runs.reuse import adapt
 
     if scores := adapt(model, study, out, **_overrides(assignments)):
         click.echo(f"{scores!r}\nReport: {out / 'report.html'}")
@@ -143,7 +143,7 @@ def reconstruct_command(model: Path, study: Path, out: Path, assignments: Sequen
 
     It takes the study's test rows, or all its rows if there is no split column.
     """
-    from mindcine.runs.run import reconstruct
+    from mindcine.runs.reuse import reconstruct
 
     click.echo(f"{reconstruct(model, study, out, **_overrides(assignments))!r}\nFolder: {out}")
 

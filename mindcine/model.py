@@ -6,7 +6,7 @@
 __all__ = ['clips', 'targets', 'trial_digests', 'trial_groups', 'fit', 'with_new_decoder', 'adapt', 'signals', 'decoders_for',
            'predict', 'semantic_part', 'render', 'reconstruct', 'save', 'Model', 'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/02_model.ipynb #855b8e3a
+# %% ../nbs/02_model.ipynb #c50759dd
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
@@ -36,7 +36,7 @@ from .decoders.decoder import ClassMeans, Decoder
 from .decoders.fluxbrain import FluxBrainDecoder
 from .decoders.imagery import ImageryDecoder
 from .decoders.mindcine import MindCineDecoder
-from .generate.generator import Generator
+from .generate.generator import Generator, NoGenerator
 from .models.autoencoders import VideoAutoencoder
 from mindcine.parts import (
     checked_encoder_shape,
@@ -46,6 +46,7 @@ from mindcine.parts import (
     make_generator,
     require_same_models,
 )
+from .recordings.modality import MODALITIES
 from .targets.codec import Codec
 from .targets.frozen import find_model
 from .targets.targets import TargetBases, Targets, compute_targets
@@ -109,7 +110,7 @@ def _in_decoder_space(targets: Targets, clips: Clips, autoencoder: VideoAutoenco
         return targets
     return replace(targets, truth=replace(targets.truth, latents=autoencoder.latents(clips)[clips.of_trial]))
 
-# %% ../nbs/02_model.ipynb #42ecff6d
+# %% ../nbs/02_model.ipynb #2ad30a19
 def trial_digests(signals: Tensor) -> list[str]:
     return [array_digest(trial)[:16] for trial in signals.numpy()]
 
@@ -119,7 +120,7 @@ def trial_groups(trials: Trials) -> list[tuple[Path, str, str]]:
 
 
 def _admit(model: "Model", trials: Trials, settings: Settings, window: Window | None = None) -> Training:
-    if model.modality not in (None, trials.modality):
+    if model.over_time not in (None, trials.kind.over_time):
         raise InputError(
             f"These trials are {trials.modality}. Use mindcine.MindCine for EEG and mindcine.FluxBrain for fMRI."
         )
@@ -133,8 +134,7 @@ def _admit(model: "Model", trials: Trials, settings: Settings, window: Window | 
 
 def _sizes_of_rows(training: Training) -> dict[str, Any]:
     "The part of a layout that the recordings decide."
-    over_time = training.seen.modality == "eeg"
-    subjects = tuple(training.seen.table.subject.unique()) if over_time else ("",)
+    subjects = tuple(training.seen.table.subject.unique()) if training.seen.kind.over_time else ("",)
     aligned = len(subjects) > 1 and not training.window.band_power
     return dict(
         window=training.window, subjects=subjects, aligned=aligned, imagery=bool(len(training.imagined))
@@ -162,7 +162,7 @@ def _learn_stimuli(
     layout = layout.model_copy(update={"codec_shape": tuple(targets.truth.latents.shape[2:]) if own else ()})
     return layout, dict(codec=codec, autoencoder=autoencoder, bases=bases), targets
 
-# %% ../nbs/02_model.ipynb #98ef0cae
+# %% ../nbs/02_model.ipynb #6ae09d16
 def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str, Tensor]:
     goals = {
         "label": torch.tensor(pd.Index(model.classes).get_indexer(trials.table.label)),
@@ -171,7 +171,7 @@ def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str,
     if targets is not None:
         clips = model.clips(trials)
         goals |= model.bases.cpu().goals(_in_decoder_space(targets, clips, model.autoencoder))
-        if trials.modality == "fmri":
+        if not trials.kind.over_time:
             goals["thumbnails"] = torch.from_numpy(clips.thumbnails())
     return goals
 
@@ -289,10 +289,10 @@ def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Pre
         fields["latents"] = self.codec.encode_clips(self.autoencoder.frames(fields["latents"]))
     return Prediction(**fields)
 
-# %% ../nbs/02_model.ipynb #ddc1f96b
+# %% ../nbs/02_model.ipynb #9a5c282c
 def semantic_part(self: "Model", prediction: Prediction) -> Prediction:
     "What labels and confidence are read from: the condition, unless this model does not predict one."
-    published_fluxbrain = self.layout.window.voxels and not self.settings.linear_path
+    published_fluxbrain = not (MODALITIES[self.layout.window.modality].over_time or self.settings.linear_path)
     return (
         prediction
         if "semantic" in self.settings.modules and not published_fluxbrain
@@ -319,7 +319,7 @@ def render(self: "Model", prediction: Prediction) -> Videos:
         assert prediction.classes is not None
         frames = np.empty((len(prediction), 0, *settings.size[::-1], 3), np.uint8)
         confidence = prediction.classes.max(1).values.numpy()
-    if settings.generator != "none":
+    if not isinstance(self.generator, NoGenerator):
         coarse, frames = frames, self.codec.frames(self.generator.refine(prediction))
     return Videos(frames, settings.fps, coarse, _labels(self, prediction), confidence, settings, self.classes)
 
@@ -359,11 +359,11 @@ def save(self: "Model", folder: str | Path) -> None:
     }
     write_model(Path(folder), description, weights)
 
-# %% ../nbs/02_model.ipynb #d63279ac
+# %% ../nbs/02_model.ipynb #87ca39bc
 class Model:
     "From recordings to video. Keywords are settings, which win over the preset's and the study's."
 
-    modality: ClassVar[str | None] = None
+    over_time: ClassVar[bool | None] = None  # Which kind of recording it takes, or None for any.
     layout: Layout
     codec: Codec
     autoencoder: VideoAutoencoder | None
@@ -405,15 +405,15 @@ class Model:
 class MindCine(Model):
     "Video from EEG."
 
-    modality = "eeg"
+    over_time = True
 
 
 class FluxBrain(Model):
     "Seen and imagined video from fMRI."
 
-    modality = "fmri"
+    over_time = False
 
-# %% ../nbs/02_model.ipynb #0c6d9415
+# %% ../nbs/02_model.ipynb #2d8c8269
 _SAMPLING_SETTINGS = (
     *SamplerSettings.model_fields,
     "seed",
@@ -430,7 +430,9 @@ def load_model(folder: str | Path, **overrides: Any) -> Model:
     description, weights = read_model(Path(folder))
     try:
         layout = Layout.model_validate(description["layout"])
-        model = (FluxBrain if layout.window.voxels else MindCine)(**description["settings"] | overrides)
+        model = (MindCine if MODALITIES[layout.window.modality].over_time else FluxBrain)(
+            **description["settings"] | overrides
+        )
         if fixed := set(overrides) - {*_SAMPLING_SETTINGS, *STUDY_SETTINGS}:
             raise InputError(
                 f"The setting {min(fixed)} was fixed when the model was trained. "

@@ -6,7 +6,7 @@
 __all__ = ['DECODERS', 'GENERATORS', 'make_codec', 'make_decoder', 'make_generator', 'gather_models', 'checked_encoder_shape',
            'require_same_models']
 
-# %% ../nbs/01_parts.ipynb #5f15c9ce
+# %% ../nbs/01_parts.ipynb #2c8099ba
 from collections.abc import Callable, Iterable, Mapping
 
 from torch import Tensor
@@ -22,25 +22,26 @@ from .decoders.decoder import Decoder
 from .decoders.fluxbrain import FluxBrainDecoder, VoxelDecoder
 from .decoders.mindcine import MindCineDecoder
 from .decoders.ridge import RidgeDecoder
-from .generate.animatediff import AnimateDiffGenerator, check_animatediff, cpu_minutes
-from .generate.generator import Generator
+from .generate.animatediff import AnimateDiffGenerator
+from .generate.generator import Generator, NoGenerator
 from .generate.light import LightGenerator
 from .models.backbones import Shape
 from .models.foundation import encoder_shape, encoder_weights
 from .models.semantic import ENCODERS
 from .models.semantic_loss import LOSSES
+from .recordings.modality import MODALITIES
 from .targets.codec import Codec, LinearCodec, VaeCodec
 from .targets.embeddings import is_open_clip
 from .targets.frozen import fetch_models, find_model
 from .targets.targets import target_models
 
-# %% ../nbs/01_parts.ipynb #5476e6b4
+# %% ../nbs/01_parts.ipynb #b354ca2e
 DECODERS: dict[str, dict[str, Callable[[Layout, DecoderSettings], Decoder]]] = {
     "eeg": {"mindcine": MindCineDecoder, "ridge": RidgeDecoder},
     "fmri": {"fluxbrain": FluxBrainDecoder, "ridge": VoxelDecoder},
 }
 GENERATORS: dict[str, Callable[[Layout, GeneratorSettings], Generator]] = {
-    "none": Generator,
+    "none": NoGenerator,
     "light": LightGenerator,
     "animatediff": AnimateDiffGenerator,
 }
@@ -51,7 +52,7 @@ def make_codec(settings: Settings) -> Codec:
 
 
 def make_decoder(layout: Layout, settings: Settings) -> Decoder:
-    return choose("decoder", str(settings.decoder), DECODERS["fmri" if layout.window.voxels else "eeg"])(
+    return choose("decoder", str(settings.decoder), DECODERS[MODALITIES[layout.window.modality].decoders])(
         layout, settings.only(DecoderSettings)
     )
 
@@ -63,49 +64,48 @@ def make_generator(layout: Layout, settings: Settings) -> Generator:
             in_codec_space, settings.only(GeneratorSettings)
         )
 
-# %% ../nbs/01_parts.ipynb #4e6f1763
+# %% ../nbs/01_parts.ipynb #a37f5e60
+def _generator_class(settings: Settings) -> type[Generator]:
+    "What declares the generator's needs. An entry that is a plain function has the default ones."
+    entry = choose("generator", settings.generator, GENERATORS)
+    return entry if isinstance(entry, type) else Generator
+
+
 def _models_to_reconstruct(settings: Settings) -> dict[str, str]:
-    names = {} if settings.codec == "linear" else {"codec": settings.codec}
-    return names | (
-        {"condition": settings.video_model, "motion": settings.motion_model}
-        if settings.generator == "animatediff"
-        else {}
-    )
+    codec = {} if settings.codec == "linear" else {"codec": settings.codec}
+    return codec | _generator_class(settings).models(settings)
 
 
-def gather_models(training: Trials, settings: Settings, more: Iterable[str] = ()) -> dict[str, str]:
-    "Fetch and check every pretrained model that fitting and reconstructing need, and `more`. Returns them by job."
-    choose("decoder", str(settings.decoder), DECODERS[training.modality])
+def gather_models(
+    training: Trials, settings: Settings, more: Iterable[str] = (), here: bool = True
+) -> dict[str, str]:
+    "Fetch and check every pretrained model that a model needs, and `more`, to run `here` or on a cluster."
+    choose("decoder", str(settings.decoder), DECODERS[training.kind.decoders])
     choose("encoder", settings.encoder, ENCODERS)
     choose("loss", settings.loss, LOSSES)
-    choose("generator", settings.generator, GENERATORS)
+    generator = _generator_class(settings)
     make_codec(settings)
     if not training.shown.any():
         return {}
-    names, frames = (
-        target_models(training.table, settings) | _models_to_reconstruct(settings),
-        len(frame_times(training.duration, settings.fps)),
+
+    names = target_models(training.table, settings, generator.condition) | _models_to_reconstruct(settings)
+    encodes = (
+        settings.decoder == "mindcine" and generator.condition != "none" and "semantic" in settings.modules
     )
-    if (
-        settings.decoder == "mindcine"
-        and settings.generator != "none"
-        and "semantic" in settings.modules
-        and (weights := encoder_weights(settings))
-    ):
+    if encodes and (weights := encoder_weights(settings)):
         names["encoder"] = weights
-    advice = 'Without a GPU, use --preset light, or preset="light" in Python.'
-    if device().type == "cpu" and settings.generator == "animatediff":
-        minutes = cpu_minutes(settings, frames)
+    frames = len(frame_times(training.duration, settings.fps))
+    slow = generator.cpu_warning(settings, frames) or "A VAE takes seconds a frame on a CPU." * (
+        "codec" in names
+    )
+    if slow and here and device().type == "cpu":
         log.warning(
-            f"There is no GPU. Stable Diffusion 1.5 would take {minutes:.3g} minutes a clip or more here. {advice}"
+            f'There is no GPU. {slow} Without a GPU, use --preset light, or preset="light" in Python.'
         )
-    elif device().type == "cpu" and settings.codec != "linear":
-        log.warning(f"There is no GPU. A VAE takes seconds a frame on a CPU. {advice}")
     fetch_models([*names.values(), *more])
     for job in names.keys() & {"image", "text"}:
         is_open_clip(find_model(names[job]))
-    if settings.generator == "animatediff":
-        check_animatediff(settings, frames)
+    generator.check(settings, frames)
     return names
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mindcine
-from mindcine.runs.run import reconstruct
+from mindcine.runs.reuse import reconstruct
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['list_jobs', 'sweep']
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #39dcdf1b
-import logging
+# %% ../../nbs/sweeps/05_sweep.ipynb #07d11e48
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,7 +38,7 @@ from .plans import TABLES, Plan, described, find_plan
 from .results import as_latex, as_markdown, summarise_rows, tidy_results
 from .slurm import queued_jobs, require_slurm, run_on_slurm
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #58e34489
+# %% ../../nbs/sweeps/05_sweep.ipynb #55f88b8a
 _RECORD = "sweep.json"
 
 
@@ -67,21 +66,13 @@ def _states(jobs: Sequence[Job], out: Path) -> dict[str, str]:
 
 def _cannot_start(jobs: Sequence[Job], on_cluster: bool) -> dict[str, str]:
     "Fetch each row's models. Returns the cause for each job that is found to be hopeless."
-
-    def applies(record: logging.LogRecord) -> bool:
-        return not (on_cluster and record.getMessage().startswith("There is no GPU"))
-
     causes, ready = {}, set()
-    log.addFilter(applies)
-    try:
-        for job in (job for job in jobs if job.row not in ready):
-            try:
-                fetch_models_of_run(load(job.study, **job.settings))
-                ready.add(job.row)
-            except InputError as error:
-                causes[job.name] = str(error)
-    finally:
-        log.removeFilter(applies)
+    for job in (job for job in jobs if job.row not in ready):
+        try:
+            fetch_models_of_run(load(job.study, **job.settings), here=not on_cluster)
+            ready.add(job.row)
+        except InputError as error:
+            causes[job.name] = str(error)
     return causes
 
 
