@@ -6,7 +6,7 @@
 __all__ = ['clips', 'targets', 'trial_digests', 'trial_groups', 'fit', 'with_new_decoder', 'adapt', 'signals', 'decoders_for',
            'predict', 'semantic_part', 'render', 'reconstruct', 'save', 'Model', 'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/02_model.ipynb #c50759dd
+# %% ../nbs/02_model.ipynb #47fc863e
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
@@ -33,8 +33,6 @@ from .data.stimuli import Clips, frame_times
 from .data.trials import Trials
 from .datasets.studies import STUDY_SETTINGS
 from .decoders.decoder import ClassMeans, Decoder
-from .decoders.fluxbrain import FluxBrainDecoder
-from .decoders.imagery import ImageryDecoder
 from .decoders.mindcine import MindCineDecoder
 from .generate.generator import Generator, NoGenerator
 from .models.autoencoders import VideoAutoencoder
@@ -51,7 +49,7 @@ from .targets.codec import Codec
 from .targets.frozen import find_model
 from .targets.targets import TargetBases, Targets, compute_targets
 
-# %% ../nbs/02_model.ipynb #62bc0c6a
+# %% ../nbs/02_model.ipynb #610d0b56
 _Model = TypeVar("_Model", bound="Model")
 _OF_STIMULI = ("codec", "autoencoder", "bases", "means", "generator")  # The parts that never see a signal.
 
@@ -63,11 +61,7 @@ def _build(model: _Model, settings: Settings, layout: Layout, fitted: Mapping[st
         "bases": TargetBases,
         "means": ClassMeans,
         "decoder": lambda: make_decoder(layout, settings),
-        "imagery": lambda: (
-            ImageryDecoder(model.decoder)
-            if layout.imagery and isinstance(model.decoder, FluxBrainDecoder)
-            else None
-        ),
+        "imagery": lambda: model.decoder.imagery_decoder() if layout.imagery else None,
         "generator": lambda: make_generator(layout, settings),
     }
     for name, make in makers.items():
@@ -359,7 +353,7 @@ def save(self: "Model", folder: str | Path) -> None:
     }
     write_model(Path(folder), description, weights)
 
-# %% ../nbs/02_model.ipynb #87ca39bc
+# %% ../nbs/02_model.ipynb #6612dac5
 class Model:
     "From recordings to video. Keywords are settings, which win over the preset's and the study's."
 
@@ -370,7 +364,7 @@ class Model:
     bases: TargetBases
     means: ClassMeans
     decoder: Decoder
-    imagery: ImageryDecoder | None
+    imagery: Any  # A decoder of imagined trials, if there were any to learn from.
     generator: Generator
 
     def __init__(self, preset: str | None = None, **overrides: Any) -> None:

@@ -6,7 +6,7 @@
 __all__ = ['DECODERS', 'GENERATORS', 'make_codec', 'make_decoder', 'make_generator', 'gather_models', 'checked_encoder_shape',
            'require_same_models']
 
-# %% ../nbs/01_parts.ipynb #2c8099ba
+# %% ../nbs/01_parts.ipynb #3dafb6e2
 from collections.abc import Callable, Iterable, Mapping
 
 from torch import Tensor
@@ -19,7 +19,7 @@ from .core.tensors import device, seeded
 from .data.stimuli import frame_times
 from .data.trials import Trials
 from .decoders.decoder import Decoder
-from .decoders.fluxbrain import FluxBrainDecoder, VoxelDecoder
+from .decoders.fluxbrain import VoxelDecoder, fluxbrain_decoder
 from .decoders.mindcine import MindCineDecoder
 from .decoders.ridge import RidgeDecoder
 from .generate.animatediff import AnimateDiffGenerator
@@ -35,10 +35,10 @@ from .targets.embeddings import is_open_clip
 from .targets.frozen import fetch_models, find_model
 from .targets.targets import target_models
 
-# %% ../nbs/01_parts.ipynb #b354ca2e
+# %% ../nbs/01_parts.ipynb #6c8efbb9
 DECODERS: dict[str, dict[str, Callable[[Layout, DecoderSettings], Decoder]]] = {
     "eeg": {"mindcine": MindCineDecoder, "ridge": RidgeDecoder},
-    "fmri": {"fluxbrain": FluxBrainDecoder, "ridge": VoxelDecoder},
+    "fmri": {"fluxbrain": fluxbrain_decoder, "ridge": VoxelDecoder},
 }
 GENERATORS: dict[str, Callable[[Layout, GeneratorSettings], Generator]] = {
     "none": NoGenerator,

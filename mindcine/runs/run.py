@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fetch_models_of_run', 'run_stages', 'read_scores', 'run']
 
-# %% ../../nbs/runs/02_run.ipynb #306d2be6
+# %% ../../nbs/runs/02_run.ipynb #5b6a8753
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -41,9 +41,9 @@ from mindcine.runs.folder import (
     read_record,
     study_digests,
 )
-from .report import run_report, spreadsheet_text, trial_table
+from .report import Fitted, write_report
 
-# %% ../../nbs/runs/02_run.ipynb #e3de5fd5
+# %% ../../nbs/runs/02_run.ipynb #b4782dd9
 def _baselines(model: Model, trials: Trials) -> tuple[dict[str, Videos], dict[str, str]]:
     videos, left_out = (
         extra_controls(model, trials.train, trials.test) if model.settings.extra_controls else ({}, {})
@@ -93,8 +93,7 @@ def run_stages(
         baselines, left_out = _baselines(model, trials)
         scores = evaluation.with_controls(videos, baselines)
         scores.left_out |= left_out
-        write_text(out / "trials.csv", spreadsheet_text(trial_table(test, videos, scores)))
-        write_text(out / "report.html", run_report(model, evaluation, videos, scores))
+        write_report(out, [Fitted(model, test, videos)], scores)
     scores.seconds = seconds
     write_text(out / "metrics.json", json.dumps(scores.as_json(), indent=1, allow_nan=False))
     return scores
