@@ -104,7 +104,7 @@ def _in_decoder_space(targets: Targets, clips: Clips, autoencoder: VideoAutoenco
         return targets
     return replace(targets, truth=replace(targets.truth, latents=autoencoder.latents(clips)[clips.of_trial]))
 
-# %% ../nbs/02_model.ipynb #2ad30a19
+# %% ../nbs/02_model.ipynb #6c024b16
 def trial_digests(signals: Tensor) -> list[str]:
     return [array_digest(trial)[:16] for trial in signals.numpy()]
 
@@ -121,6 +121,10 @@ def _admit(model: "Model", trials: Trials, settings: Settings, window: Window | 
     training = training_rows(trials, settings, window)
     log.info(f"Preparing {len(training.seen) + len(training.imagined)} training trials")
     model.study = trials.fingerprint
+    model.trained_rows = [
+        *map(int, training.seen.table.table_row),
+        *map(int, training.imagined.table.table_row),
+    ]
     model.fitted_trials = model.fitted_trials | set(trial_digests(training.signals))
     model._fitted_groups = model._fitted_groups | set(trial_groups(trials))
     return training
@@ -211,7 +215,7 @@ def fit(self: _Model, trials: Trials) -> _Model:
             self.curves["video autoencoder"] = self.autoencoder.history
     return self
 
-# %% ../nbs/02_model.ipynb #a0ffc562
+# %% ../nbs/02_model.ipynb #c0a62968
 def _refitted(model: _Model, trials: Trials, settings: Settings, *trained: Decoder) -> _Model:
     other = copy(model)
     other.seconds = {}
@@ -241,7 +245,7 @@ def adapt(self: _Model, trials: Trials) -> _Model:
     _parts(self)
     if not isinstance(self.decoder, MindCineDecoder) or self.layout.window.band_power:
         raise InputError("Only a model of raw EEG with decoder = mindcine can be adapted. Train a new one.")
-    of_study = trials.resolve().model_dump(include={*STUDY_SETTINGS, "description"})
+    of_study = trials.resolve().model_dump(include={*STUDY_SETTINGS, "description", "simulated"})
     return _refitted(self, trials, self.settings.model_copy(update=of_study), self.decoder)
 
 # %% ../nbs/02_model.ipynb #3bd9fd22
@@ -338,7 +342,7 @@ def reconstruct(self: "Model", trials: Trials) -> Videos:
         imagery_baselines=_imagery_baselines(self, signals),
     )
 
-# %% ../nbs/02_model.ipynb #b3c5f743
+# %% ../nbs/02_model.ipynb #50909ab2
 def save(self: "Model", folder: str | Path) -> None:
     "Write all that `load_model` needs."
     weights = _parts(self).state_dict()
@@ -348,12 +352,13 @@ def save(self: "Model", folder: str | Path) -> None:
         "classes": self.classes,
         "frozen_models": self.frozen,
         "study": self.study,
+        "trained_rows": self.trained_rows,
         "fitted_trials": sorted(self.fitted_trials),
         "curves": {name: asdict(history) for name, history in self.curves.items()},
     }
     write_model(Path(folder), description, weights)
 
-# %% ../nbs/02_model.ipynb #6612dac5
+# %% ../nbs/02_model.ipynb #8fb5d074
 class Model:
     "From recordings to video. Keywords are settings, which win over the preset's and the study's."
 
@@ -375,6 +380,7 @@ class Model:
         self.frozen: dict[str, dict[str, str]] = {}  # The name and version of the model that did each job.
         self.fitted_trials: set[str] = set()  # Digests, by which scoring can tell that a trial is not new.
         self.study = ""  # The fingerprint of the study that it was fitted on.
+        self.trained_rows: list[int] = []  # Their numbers in its table.
         self.seconds: dict[str, float] = {}
         self._fitted_groups: set[tuple[Path, str, str]] = set()
         self._built: nn.Module | None = None
@@ -407,7 +413,7 @@ class FluxBrain(Model):
 
     over_time = False
 
-# %% ../nbs/02_model.ipynb #2d8c8269
+# %% ../nbs/02_model.ipynb #7322b292
 _SAMPLING_SETTINGS = (
     *SamplerSettings.model_fields,
     "seed",
@@ -434,6 +440,7 @@ def load_model(folder: str | Path, **overrides: Any) -> Model:
             )
         model.classes, model.frozen = description["classes"], description["frozen_models"]
         model.study, model.fitted_trials = description["study"], set(description["fitted_trials"])
+        model.trained_rows = description.get("trained_rows", [])
         model.curves = {name: History(**curve) for name, curve in description["curves"].items()}
         _parts(_build(model, model.settings, layout, {})).load_state_dict(weights)
     except InputError:

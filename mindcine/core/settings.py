@@ -106,11 +106,11 @@ class Group(BaseModel):
 
 _Group = TypeVar("_Group", bound=Group)
 
-# %% ../../nbs/core/03_settings.ipynb #e96a167b
+# %% ../../nbs/core/03_settings.ipynb #4b90d183
 class StudySettings(Group):
     "How a study is read."
 
-    modality: _Optional[Annotated[Literal["eeg", "fmri"], _any_case]]
+    modality: _Optional[Annotated[Literal["eeg", "meg", "ieeg", "fmri", "patterns"], _any_case]]
     subject: _Optional[_Name]
     test_groups: _List[_Name]
     average_repeats: bool
@@ -152,7 +152,7 @@ class CleaningSettings(Group):
     resample: _Optional[Annotated[float, Field(ge=1, le=20_000)]]
     baseline: Annotated[tuple[float, float] | None, BeforeValidator(_as_pair)]
 
-# %% ../../nbs/core/03_settings.ipynb #c5ecce01
+# %% ../../nbs/core/03_settings.ipynb #cf5ea1df
 class SharedSettings(Group):
     "What any part of a model may need."
 
@@ -170,6 +170,7 @@ class TargetSettings(SharedSettings):
     text_model: str
     depth_model: str
     caption_model: _Optional[str]
+    feature_model: _Optional[str]
     image_size: Annotated[int, Field(ge=32, le=1024)]
     codec: str
     codec_rank: PositiveInt
@@ -261,7 +262,7 @@ class ClusterSettings(Group):
 
 CLUSTER_SETTINGS = frozenset(ClusterSettings.model_fields)
 
-# %% ../../nbs/core/03_settings.ipynb #6383b26e
+# %% ../../nbs/core/03_settings.ipynb #ba5514c0
 class Settings(
     ClusterSettings,
     ScoringSettings,
@@ -275,6 +276,8 @@ class Settings(
 
     preset: str
     description: str
+    simulated: bool
+    folds: _Optional[Annotated[Annotated[int, Field(ge=2)] | Literal["all"], _any_case]]
 
     def only(self, group: type[_Group]) -> _Group:
         "The settings of one `group`."

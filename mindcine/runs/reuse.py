@@ -90,7 +90,7 @@ def reconstruct(model_folder: str | Path, study: str | Path, out: str | Path, **
         )
     return videos
 
-# %% ../../nbs/runs/03_reuse.ipynb #34430749
+# %% ../../nbs/runs/03_reuse.ipynb #0da90552
 @memory_explained()
 @each_warning_once()
 def adapt(model_folder: str | Path, study: str | Path, out: str | Path, **overrides: Any) -> Scores | None:
@@ -99,10 +99,16 @@ def adapt(model_folder: str | Path, study: str | Path, out: str | Path, **overri
     read_record(out / RECORD)
     model = load_model(model_folder, **overrides)
     own = {
-        key: value for key, value in study_settings(study).items() if key in (*STUDY_SETTINGS, "description")
+        key: value
+        for key, value in study_settings(study).items()
+        if key in (*STUDY_SETTINGS, "description", "simulated")
     }
     given: dict[str, Any] = (
-        model.settings.as_text() | NOT_CARRIED_OVER | {"subject": None, "description": ""} | own | overrides
+        model.settings.as_text()
+        | NOT_CARRIED_OVER
+        | {"subject": None, "description": "", "simulated": False}
+        | own
+        | overrides
     )
     trials = load(study, **given)
     inputs = study_digests(trials) | saved_model_digest(model_folder)
