@@ -39,7 +39,7 @@ def noise_like(signals: Tensor, count: int, seed: int) -> Tensor:
     phases[..., [0, -1]] = 0  # These two frequencies can have no phase.
     return torch.fft.irfft(spectra * torch.exp(1j * phases), signals.shape[-1])
 
-# %% ../nbs/03_extra_controls.ipynb #f4a3654c
+# %% ../nbs/03_extra_controls.ipynb #04972348
 _SHORTEST_PAUSE = 0.2
 
 
@@ -108,16 +108,13 @@ def extra_controls(model: Model, training: Trials, test: Trials) -> tuple[dict[s
             model.predict(test, noise_like(model.signals(training), len(test), settings.seed))
         ),
         "true targets": lambda: model.render(model.targets(test).truth),
-        "before the stimulus": before,
-        "frontal channels": frontal,
-        "highest band": highest,
     }
-    videos, left_out = {}, {}
-    if window.voxels:
-        left_out = dict.fromkeys(
-            ["before the stimulus", "frontal channels", "highest band"], "This control is for EEG."
-        )
-        controls = {name: control for name, control in controls.items() if name not in left_out}
+    refitted = {"before the stimulus": before, "frontal channels": frontal, "highest band": highest}
+    controls |= {name: refitted[name] for name in test.kind.controls}
+    videos = {}
+    left_out = {
+        name: f"This control is not for {test.kind.title}." for name in refitted if name not in controls
+    }
     for name, control in controls.items():
         log.info(f"Control: {name}")
         try:

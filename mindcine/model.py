@@ -187,7 +187,7 @@ def _train_decoders(model: "Model", training: Training, targets: Targets | None,
         }
         model.curves |= model.imagery.fit(model.signals(imagined), goals, folds(imagined))
 
-# %% ../nbs/02_model.ipynb #eeb4ee4e
+# %% ../nbs/02_model.ipynb #0fa5ce21
 def fit(self: _Model, trials: Trials) -> _Model:
     "Learn from `trials`, and from nothing else."
     settings, loaded = trials.resolve(self.overrides), trials.resolve()
@@ -204,7 +204,9 @@ def fit(self: _Model, trials: Trials) -> _Model:
         }
         sizes = _sizes_of_rows(training) | {"classes": len(self.classes)}
         if "encoder" in names:
-            sizes["encoder_shape"] = checked_encoder_shape(Layout(**sizes), settings, training.signals)
+            sizes["encoder_shape"] = checked_encoder_shape(
+                Layout.model_validate(sizes), settings, training.signals
+            )
         layout, fitted, targets = _learn_stimuli(training, settings, names)
     with timed(self.seconds, "train"):
         _train_decoders(_build(self, settings, layout.model_copy(update=sizes), fitted), training, targets)

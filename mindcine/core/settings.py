@@ -239,12 +239,15 @@ class GeneratorSettings(SamplerSettings, SharedSettings):
     generator_batch: PositiveInt
     generator_width: Annotated[int, Field(gt=0, multiple_of=32)]
 
-# %% ../../nbs/core/03_settings.ipynb #f7dcec2c
+# %% ../../nbs/core/03_settings.ipynb #377749e3
 class ScoringSettings(Group):
     "The scores and controls of a run."
 
     frame_classifier: _Optional[str]
     video_classifier: _Optional[str]
+    clip_judge: _Optional[str]
+    inception_judge: _Optional[str]
+    alexnet_judge: _Optional[str]
     classifier_frames: Annotated[int, Field(ge=1, le=6)]
     extra_controls: bool
 

@@ -24,9 +24,7 @@ from ..core.progress import log
 from ..core.settings import CLUSTER_SETTINGS, Settings
 from ..core.storage import read_model
 from ..core.store import content_digest, working_in
-from ..data.fmri_cleaning import read_confounds
 from ..data.trials import Trials
-from ..recordings.fmri import Scan
 from ..targets.frozen import find_model
 
 # %% ../../nbs/runs/00_folder.ipynb #62475112
@@ -186,30 +184,14 @@ class RunFolder:
         finally:
             self._leave_if_empty()
 
-# %% ../../nbs/runs/00_folder.ipynb #0c572104
-def _recording_digest(recording: Any, settings: Settings) -> str:
-    if isinstance(recording, Scan):
-        confounds = read_confounds(recording, settings.confounds) if recording.tr else None
-        return content_digest(recording.read(), recording.space, recording.tr, confounds)
-    info, marks = recording.info, recording.annotations
-    header = [
-        info["sfreq"],
-        info["bads"],
-        recording.ch_names,
-        recording.get_channel_types(),
-        recording.times[0],
-    ]
-    spans = [(mark["onset"], mark["duration"], mark["description"]) for mark in marks or ()]
-    return content_digest(recording.get_data(verbose="error"), header, spans)
-
-
+# %% ../../nbs/runs/00_folder.ipynb #39e08294
 def study_digests(trials: Trials, stimuli: bool = True) -> dict[str, str]:
     "A digest each of the table, the recordings and, if wanted, the stimuli of `trials`."
     settings = trials.resolve()
     digests = {
         "the trial table": content_digest(trials.table.to_csv(index=False)),
         "the recordings": content_digest(
-            [_recording_digest(recording, settings) for _, recording, _ in trials.by_recording()]
+            [trials.kind.digest(recording, settings) for _, recording, _ in trials.by_recording()]
         ),
     }
     if stimuli:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['safe_name', 'Job', 'common_settings', 'jobs_of', 'run_job', 'gpu_slots', 'serve', 'run_locally']
 
-# %% ../../nbs/sweeps/01_jobs.ipynb #3f1ba9b8
+# %% ../../nbs/sweeps/01_jobs.ipynb #0047a77f
 import itertools
 import json
 import logging
@@ -22,17 +22,13 @@ from queue import SimpleQueue
 from threading import Lock
 
 import numpy as np
-import pandas as pd
 import torch
 
-from ..core.errors import InputError, Problems
+from ..core.errors import InputError
 from ..core.progress import log
 from ..core.settings import CLUSTER_SETTINGS, Settings, resolve_settings
 from ..core.store import cache_key
-from ..data.events import each_file, uses_events
-from ..data.table import read_table
-from ..datasets.bdata import is_bdata
-from ..datasets.studies import find_table, load, one_subject, study_settings
+from ..datasets.studies import study_settings, subjects_of, table_of
 from ..runs.folder import RECORD, WORK, read_record
 from ..runs.run import run
 from .plans import Plan, Values, require_few_jobs
@@ -78,31 +74,22 @@ class Job:
         parts = [self.row, subject, f"seed {self.seed}", self.fold and f"fold {self.fold}"]
         return ", ".join(str(part) for part in parts if part)
 
-# %% ../../nbs/sweeps/01_jobs.ipynb #9476cc05
+# %% ../../nbs/sweeps/01_jobs.ipynb #2c77e716
 def common_settings(plan: Plan, study: Path) -> Settings:
     return resolve_settings(study_settings(study), plan.common)
 
 
-def _study_table(plan: Plan, study: Path, subject: str | None) -> pd.DataFrame:
-    # A table is read without its recordings, so that one subject's broken file fails only their jobs.
-    if (path := find_table(study)).is_file() and not is_bdata(path.name):
-        table = one_subject(read_table(path, Problems(path)), subject, path)
-        return each_file(table, path.parent) if uses_events(table) else table
-    return load(study, split=False, **plan.common | {"subject": subject}).table
-
-
 def _subjects(plan: Plan, study: Path, settings: Settings) -> list[str]:
-    if named := plan.axes.subjects or ([settings.subject] if settings.subject else []):
-        spelled = (resolve_settings({"subject": name}).subject or name for name in named)
-        subjects = list(dict.fromkeys(_study_table(plan, study, name).subject.iloc[0] for name in spelled))
-    else:
-        subjects = _study_table(plan, study, None).subject.unique().tolist()
-        if find_table(study).name == "SEED-DV":
-            subjects = [subject for subject in subjects if "session" not in subject] or subjects
+    named = plan.axes.subjects or [settings.subject or ""]
+    subjects = list(
+        dict.fromkeys(
+            found for name in named for found in subjects_of(study, **plan.common | {"subject": name})
+        )
+    )
     # As a setting, such a name would mean everyone.
     blank = [subject for subject in subjects if not resolve_settings({"subject": subject}).subject]
     if blank and subjects != [""]:
-        raise InputError(f"{find_table(study)} has rows whose subject is '{blank[0]}'. Give them a name.")
+        raise InputError(f"{study} has rows whose subject is '{blank[0]}'. Give them a name.")
     return subjects
 
 
@@ -112,7 +99,7 @@ def _splits(plan: Plan, study: Path, subject: str) -> dict[int | None, Values]:
         return {None: {}}
     if any("test_groups" in values for values in (plan.common, *plan.rows.values())):
         raise InputError("folds chooses the test groups, so test_groups cannot be set too. Remove one.")
-    groups = _study_table(plan, study, subject or None).group.unique().tolist()
+    groups = table_of(study, **plan.common | {"subject": subject}).group.unique().tolist()
     if len(groups) < folds:
         whose = f"subject {subject}" if subject else "the study"
         raise InputError(f"folds = {folds} needs as many groups, and {whose} has {len(groups)}. Lower folds.")

@@ -6,7 +6,7 @@
 __all__ = ['MOST_JOBS', 'Values', 'TABLES', 'Axes', 'Plan', 'described', 'require_few_jobs', 'read_plan_file', 'check_plan_keys',
            'make_plan', 'PaperTable', 'find_plan']
 
-# %% ../../nbs/sweeps/00_plans.ipynb #b32d8e23
+# %% ../../nbs/sweeps/00_plans.ipynb #0be6b9ea
 import itertools
 import math
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 
 from ..core.errors import InputError, suggestion
 from ..core.settings import CLUSTER_SETTINGS, Settings, TextList, read_ini, validated
-from ..datasets.studies import find_table
+from ..datasets.studies import find_dataset
 
 # %% ../../nbs/sweeps/00_plans.ipynb #efdee547
 MOST_JOBS = 10_000
@@ -123,7 +123,7 @@ def make_plan(name: str, common: Values, rows: Mapping[str, Values], overrides: 
     reference = _row_named(axes.compare_with, expanded) if axes.compare_with else next(iter(expanded))
     return Plan(name, common, expanded, axes, reference)
 
-# %% ../../nbs/sweeps/00_plans.ipynb #1eb34ea4
+# %% ../../nbs/sweeps/00_plans.ipynb #c6e870f3
 @dataclass(frozen=True)
 class PaperTable:
     "For each row: its settings, or None if mindcine cannot produce it, and its published figures."
@@ -179,7 +179,7 @@ TABLES = {
 def find_plan(name: str | Path, study: Path, overrides: Values) -> Plan:
     "`table1` or `table2` for this study, or the plan in the file `name`."
     if str(name) in TABLES:
-        has_subsets = find_table(study).name == "SEED-DV"
+        has_subsets = "classes" in find_dataset(study).own_settings
         rows = {
             row: settings
             for row, (settings, _) in TABLES[str(name)].rows.items()

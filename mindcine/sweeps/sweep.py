@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['list_jobs', 'sweep']
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #07d11e48
+# %% ../../nbs/sweeps/05_sweep.ipynb #a65135e6
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..core.errors import InputError, listing
 from ..core.files import write_text
 from ..core.progress import each_warning_once, log
 from ..core.settings import CLUSTER_SETTINGS
-from ..datasets.studies import STUDY_SETTINGS, find_table, load
+from ..datasets.studies import STUDY_SETTINGS, find_dataset, load
 from ..metrics.scores import Scores
 from mindcine.runs.folder import (
     RECORD,
@@ -90,7 +90,7 @@ def list_jobs(
     )
     return table.dropna(axis="columns", how="all")
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #e9f0106f
+# %% ../../nbs/sweeps/05_sweep.ipynb #c1b5a90d
 def _notes(plan: Plan, jobs: Sequence[Job], study: Path) -> list[str]:
     "What a reader needs to know of the tables, wherever they are shown."
     settings = common_settings(plan, study)
@@ -129,9 +129,7 @@ def _write_results(plan: Plan, jobs: Sequence[Job], causes: dict[str, str], stud
     if paper := TABLES.get(plan.name):
         sources.append(paper.published().assign(source="published"))
     notes = _notes(plan, jobs, study)
-    title = (
-        f"{find_table(study).absolute().parent.name}: {f'the rows of {paper.title}' if paper else plan.name}"
-    )
+    title = f"{find_dataset(study).folder.absolute().name}: {f'the rows of {paper.title}' if paper else plan.name}"
     write_text(out / "results.csv", spreadsheet_text(results))
     write_text(out / "summary.csv", spreadsheet_text(pd.concat(sources)))
     write_text(out / "tables.md", as_markdown(found.tables(), notes))
