@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['inspect_study', 'format_inspection']
 
-# %% ../../nbs/datasets/06_inspection.ipynb #3238fd56
+# %% ../../nbs/datasets/06_inspection.ipynb #b429b76e
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,16 +18,15 @@ import pandas as pd
 from ..core.errors import InputError, Problems, listing, name_rows
 from ..core.progress import log
 from ..core.settings import Settings
-from ..data.cleaning import choose_window, clean_signals
-from ..data.leaks import require_no_copies
-from ..data.quality import some_samples
+from ..data.cleaning import choose_window, clean_signals, require_no_copies
 from ..data.splits import tuning_folds
 from ..data.stimuli import frame_times, read_clips
 from ..data.trials import Trials, trainable
 from .studies import Reading
 from ..recordings.channels import find_channels
+from ..recordings.quality import some_samples
 
-# %% ../../nbs/datasets/06_inspection.ipynb #fc87b9bc
+# %% ../../nbs/datasets/06_inspection.ipynb #d9ae4257
 def _check_stimulus(path: Path, rows: pd.DataFrame, fps: float) -> None:
     duration = 0.0 if rows.duration.isna().all() else rows.duration.min()
     last_frame = rows.stimulus_onset.max() + frame_times(duration, fps)[-1]
@@ -74,7 +73,7 @@ def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
     with problems.noting():
         usual = training.table.duration.quantile(0.5, interpolation="lower")
         window = choose_window(
-            training[(training.table.duration == usual) | (trials.modality == "fmri")], settings
+            training[(training.table.duration == usual) | (not trials.kind.over_time)], settings
         )
         used = trials[
             trials.table.table_row.isin(training.table.table_row) | (trials.table.get("split") == "test")
