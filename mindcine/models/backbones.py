@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['GRAM_CHANNELS', 'Shape', 'BACKBONES', 'Gram', 'Backbone', 'Biot', 'Labram', 'Eegpt', 'Cbramod', 'GramBackbone']
 
-# %% ../../nbs/models/03_backbones.ipynb #58fd1e6c
+# %% ../../nbs/models/03_backbones.ipynb #c00072b7
+import fnmatch
 import inspect
 import json
 import pickle
@@ -86,7 +87,7 @@ class Gram(nn.Module):
         taps = [project(outputs[2 * number]) for number, project in enumerate(self.proj_layers)]
         return self.norm((self.proj_weights.softmax(0) * torch.stack([*taps, tokens])).sum(0))[:, 1:]
 
-# %% ../../nbs/models/03_backbones.ipynb #e6e11e43
+# %% ../../nbs/models/03_backbones.ipynb #426c6a96
 Shape = dict[str, Any]  # A network's own sizes, such as its depth.
 
 
@@ -145,10 +146,8 @@ class Backbone(nn.Module, ABC):
             raise InputError(
                 f"The model {frozen.name} has no config.json. Give a folder that braindecode saved."
             )
-        accepted = inspect.signature(getattr(_braindecode(), cls.class_name).__init__).parameters.keys() - {
-            "input_window_seconds",
-            "chs_info",
-        }
+        arguments = inspect.signature(getattr(_braindecode(), cls.class_name).__init__).parameters
+        accepted = arguments.keys() - {"input_window_seconds", "chs_info"}
         return {
             key: value
             for key, value in json.loads(file.read_bytes()).items()
@@ -174,7 +173,7 @@ class Backbone(nn.Module, ABC):
     def forward(self, signals: Tensor) -> Tensor:
         return self.net(signals, return_features=True)["features"]
 
-# %% ../../nbs/models/03_backbones.ipynb #aaa01869
+# %% ../../nbs/models/03_backbones.ipynb #b8514b6c
 class Biot(Backbone):
     usual_weights, class_name, unit = "braindecode/biot-pretrained-six-datasets-18chs", "BIOT", None
     not_backbone = ("final_layer.", "encoder.index")
@@ -186,9 +185,8 @@ class Biot(Backbone):
     def _build(self, seconds: int, shape: Shape, **fixed: Any) -> Any:
         pairs = self.vocabulary(shape)
         net = super()._build(seconds, shape, n_chans=len(pairs))
-        net.encoder.index = torch.tensor(
-            [pairs.index(pair) for pair in self.channels]
-        )  # Each pair's own token.
+        # Each pair keeps its own token.
+        net.encoder.index = torch.tensor([pairs.index(pair) for pair in self.channels])
         return net
 
     def forward(self, signals: Tensor) -> Tensor:
@@ -205,26 +203,18 @@ class Labram(Backbone):
 
     def _stored(self, frozen: FrozenModel) -> dict[str, Tensor]:
         stored = super()._stored(frozen)
-        if (
-            "temporal_embedding" in stored
-        ):  # It has a row for each second, and a shorter trial uses the first ones.
-            stored["temporal_embedding"] = stored["temporal_embedding"][
-                :, : self.net.temporal_embedding.shape[1]
-            ]
+        # It has a row for each second, and a shorter trial uses the first ones.
+        if (key := "temporal_embedding") in stored:
+            stored[key] = stored[key][:, : self.net.temporal_embedding.shape[1]]
         return stored
 
     def forward(self, signals: Tensor) -> Tensor:
         return self.net(signals.contiguous(), return_features=True, ch_names=self.channels)["features"]
 
-
+# %% ../../nbs/models/03_backbones.ipynb #09f50060
 class Eegpt(Backbone):
-    usual_weights, class_name, rate, unit, average_reference = (
-        "braindecode/eegpt-pretrained",
-        "EEGPT",
-        256,
-        1e-3,
-        True,
-    )
+    usual_weights, class_name = "braindecode/eegpt-pretrained", "EEGPT"
+    rate, unit, average_reference = 256, 1e-3, True
     not_backbone = ("final_layer.", "chan_proj.", "chans_id")
 
     @classmethod
@@ -265,11 +255,7 @@ class GramBackbone(Backbone):
 
     @classmethod
     def shape_of(cls, frozen: FrozenModel) -> Shape:
-        return {
-            "depth": sum(
-                key.startswith("blocks.") and key.endswith(".ln1.weight") for key in cls._checkpoint(frozen)
-            )
-        }
+        return {"depth": len(fnmatch.filter(cls._checkpoint(frozen), "blocks.*.ln1.weight"))}
 
     def _stored(self, frozen: FrozenModel) -> dict[str, Tensor]:
         return self._checkpoint(frozen)

@@ -18,7 +18,7 @@ from ..core.settings import DecoderSettings
 from ..core.training import Batch
 from .embednet import EmbedNet, Readout, frame_windows
 
-# %% ../../nbs/models/06_perceptual.ipynb #decef799
+# %% ../../nbs/models/06_perceptual.ipynb #59f958a7
 class Attention(nn.Module):
     "Multi-head attention with normalised queries and keys, added to its input."
 
@@ -27,9 +27,8 @@ class Attention(nn.Module):
         self.heads, self.causal, self.norm = heads, causal, nn.LayerNorm(width)
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
         self.query_norm, self.key_norm = nn.LayerNorm(width // heads), nn.LayerNorm(width // heads)
-        nn.init.normal_(
-            self.out.weight, std=0.05 / width**0.5
-        )  # Each frame starts out reading its own window.
+        # Each frame starts out reading its own window.
+        nn.init.normal_(self.out.weight, std=0.05 / width**0.5)
 
     def _by_head(self, tokens: Tensor) -> Tensor:
         return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2)
@@ -37,10 +36,8 @@ class Attention(nn.Module):
     def forward(self, tokens: Tensor, memory: Tensor | None = None) -> Tensor:
         normed = self.norm(tokens)
         source = normed if memory is None else memory
-        queries, keys = (
-            self.query_norm(self._by_head(self.query(normed))),
-            self.key_norm(self._by_head(self.key(source))),
-        )
+        queries = self.query_norm(self._by_head(self.query(normed)))
+        keys = self.key_norm(self._by_head(self.key(source)))
         mixed = F.scaled_dot_product_attention(
             queries, keys, self._by_head(self.value(source)), is_causal=self.causal
         )

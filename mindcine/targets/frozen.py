@@ -23,7 +23,7 @@ from ..core.progress import log
 from ..core.store import cache_key
 from ..core.tensors import device
 
-# %% ../../nbs/targets/00_frozen.ipynb #496d29ed
+# %% ../../nbs/targets/00_frozen.ipynb #1ed3588f
 @dataclass(frozen=True)
 class FrozenModel:
     "A pretrained model's files. `version` changes whenever they do."
@@ -36,9 +36,7 @@ class FrozenModel:
         self, kind: Any, part: str = "", strict: bool = False, to: torch.device | None = None, **options: Any
     ) -> Any:
         "The model, or the `part` in a subfolder, as a transformers or diffusers class. `strict` refuses spare weights."
-        from transformers.utils import (
-            logging,  # Slow to import, and not needed when the cache has everything.
-        )
+        from transformers.utils import logging  # Slow to import.
 
         logging.disable_progress_bar()
         if kind.__module__.startswith("transformers"):
@@ -67,7 +65,12 @@ class FrozenModel:
 
         return AutoImageProcessor.from_pretrained(self.path, backend="pil", trust_remote_code=False)
 
-# %% ../../nbs/targets/00_frozen.ipynb #a0e54344
+    def tokenizer(self, part: str = "") -> Any:
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(self.path / part, trust_remote_code=False)
+
+# %% ../../nbs/targets/00_frozen.ipynb #8994c4a8
 _TEXT_FILES = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = [
     "model*.safetensors",
@@ -76,9 +79,8 @@ _WEIGHTS = [
     "unet/diffusion_pytorch_model.safetensors",
     "text_encoder/model.safetensors",
 ]
-_OLDER_WEIGHTS = [
-    "pytorch_model*.bin"
-]  # Fetched only where there are no safetensors, and read as weights only.
+# Fetched only where there are no safetensors, and read as weights only.
+_OLDER_WEIGHTS = ["pytorch_model*.bin"]
 
 
 def _wanted(names: Iterable[str]) -> list[str]:
