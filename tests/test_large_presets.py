@@ -12,7 +12,7 @@ import torch
 from stand_ins import write_foundation_model, write_stand_ins
 
 import mindcine
-from mindcine.runs.run import reconstruct
+from mindcine.runs.reuse import reconstruct
 
 ENCODERS = ["biot", "labram", "eegpt", "cbramod", "gram"]
 
