@@ -11,7 +11,7 @@ from stand_ins import write_stand_ins
 
 import mindcine
 from mindcine.data.simulated_imagery import write_imagery
-from mindcine.runs.run import reconstruct
+from mindcine.runs.reuse import reconstruct
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.signal import fftconvolve
 from skimage.transform import resize_local_mean
 
-# %% ../../nbs/data/10_simulation.ipynb #e8da9dfc
+# %% ../../nbs/data/10_simulation.ipynb #dd24cc58
 _GRID = 6
 _NOISE_VOLTS = 1e-5
 
@@ -48,13 +48,17 @@ class SimulatedBrain:
         self.background = self._dipoles(self.rng.normal([0, 0, 0.5], 1, (150, 3)), depth=0.6)
         self.alpha = self._dipoles(self.rng.normal([0, -1, 0.5], 0.3, (3, 3)), depth=0.6)
         self.eyes = _bump(np.linalg.norm(self.electrodes - [0, 1, -0.2], axis=1), 0, 0.45)
+        own = self.rng.spawn(1)[0]  # So that a study without induced responses does not depend on them.
+        self.rhythmic = self._dipoles(own.normal([0, -1, 0.3], 0.5, (categories, 3)), depth=0.7, rng=own)
 
-    def _dipoles(self, directions: np.ndarray, depth: float) -> np.ndarray:
+    def _dipoles(
+        self, directions: np.ndarray, depth: float, rng: np.random.Generator | None = None
+    ) -> np.ndarray:
         "The `(channels, sources)` potentials of randomly oriented dipoles, `depth` of the way to the scalp."
         offsets = self.electrodes[:, None] - depth * directions / np.linalg.norm(
             directions, axis=1, keepdims=True
         )
-        fields = (offsets * self.rng.normal(size=directions.shape)).sum(-1) / np.linalg.norm(
+        fields = (offsets * (rng or self.rng).normal(size=directions.shape)).sum(-1) / np.linalg.norm(
             offsets, axis=-1
         ) ** 3
         return fields / np.linalg.norm(fields, axis=0)
@@ -72,6 +76,12 @@ class SimulatedBrain:
         scalp = self.retinotopic @ fftconvolve(contrast, impulse[None] / impulse.sum(), axes=1)
         scalp[:, : len(lag)] += 2 * self.categorical[:, category] @ _bump(lag, self.latencies[category], 0.04)
         return scalp
+
+    def induced(self, category: int, seconds: float, frequency: float) -> np.ndarray:
+        "A `(channels, samples)` response of power alone: the category's own source oscillates near `frequency`."
+        time = np.arange(round(seconds * self.rate)) / self.rate
+        wave = np.sin(2 * np.pi * (frequency * self.rng.uniform(0.9, 1.1) * time + self.rng.random()))
+        return np.outer(self.rhythmic[:, category], np.hanning(len(time)) * wave)
 
     def noise(self, samples: int) -> np.ndarray:
         "`(channels, samples)` of everything that the stimulus does not cause, in volts."

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..core.training import Batch
 from .autoencoders import MappedAutoencoder
 
-# %% ../../nbs/models/09_prototypes.ipynb #547240dd
+# %% ../../nbs/models/09_prototypes.ipynb #ac33c433
 def class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:
     "The mean of `values` for each class. A label of -1 belongs to none."
     return torch.stack([values[labels == label].mean(0) for label in range(classes)])
