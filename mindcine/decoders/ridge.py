@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RidgeDecoder']
 
-# %% ../../nbs/decoders/01_ridge.ipynb #6ca6baa8
+# %% ../../nbs/decoders/01_ridge.ipynb #f4a095bc
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -14,7 +14,6 @@ from ..core.prediction import Layout
 from ..core.settings import DecoderSettings
 from ..core.training import Batch, Fold, History
 from .decoder import Decoder
-from ..linear.ridge import RidgeSolutions as RidgeSolutions
 from ..linear.ridge import frame_ridge, whole_trial_ridge
 
 # %% ../../nbs/decoders/01_ridge.ipynb #7c18fe3f

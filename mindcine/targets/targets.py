@@ -31,7 +31,7 @@ from mindcine.targets.embeddings import (
 )
 from .frozen import find_model
 
-# %% ../../nbs/targets/03_targets.ipynb #f4f06773
+# %% ../../nbs/targets/03_targets.ipynb #b43f2425
 @dataclass(frozen=True)
 class Targets:
     "The perfect prediction for each trial, and its embedding in each modality."
@@ -40,9 +40,8 @@ class Targets:
     embeddings: dict[str, Tensor]
 
 
-def target_models(table: pd.DataFrame, settings: Settings, condition: str = "") -> dict[str, str]:
+def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> dict[str, str]:
     "The name of the model for each job that these training rows call for, given the generator's `condition`."
-    condition = condition or {"none": "none", "animatediff": "text"}.get(settings.generator, "embeddings")
     if condition == "none":
         return {}
     blank, wanted, on_text = table[table.caption == ""], set(settings.modalities), condition == "text"
