@@ -6,7 +6,7 @@
 __all__ = ['MOST_JOBS', 'Values', 'TABLES', 'Axes', 'Plan', 'described', 'require_few_jobs', 'read_plan_file', 'check_plan_keys',
            'make_plan', 'PaperTable', 'find_plan']
 
-# %% ../../nbs/sweeps/00_plans.ipynb #0be6b9ea
+# %% ../../nbs/sweeps/00_plans.ipynb #5484a2f4
 import itertools
 import math
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ import pandas as pd
 from pydantic import BaseModel, Field
 
 from ..core.errors import InputError, suggestion
-from ..core.settings import CLUSTER_SETTINGS, Settings, TextList, read_ini, validated
+from ..core.settings import CLUSTER_SETTINGS, OWN_SETTINGS, Settings, TextList, read_ini, validated
 from ..datasets.studies import find_dataset
 
 # %% ../../nbs/sweeps/00_plans.ipynb #efdee547
@@ -55,7 +55,7 @@ def require_few_jobs(count: int) -> None:
     if count > MOST_JOBS:
         raise InputError(f"The plan has {count:,} jobs or more, and the limit is {MOST_JOBS:,}. Split it up.")
 
-# %% ../../nbs/sweeps/00_plans.ipynb #ff2216c3
+# %% ../../nbs/sweeps/00_plans.ipynb #c721d9fc
 def read_plan_file(path: Path) -> tuple[Values, dict[str, Values]]:
     "What stands under `[plan]`, and under each row's heading."
     common, rows = Values(), dict[str, Values]()
@@ -77,7 +77,7 @@ def _row_named(name: str, rows: Mapping[str, Values]) -> str:
 def check_plan_keys(values: Values, row: str | None = None) -> None:
     "Refuse a key that is unknown, or that cannot stand in `row`."
     place = "for the whole plan" if row is None else f"in the row '{row}'"
-    known = [*Settings.model_fields, *Axes.model_fields]
+    known = [*Settings.model_fields, *OWN_SETTINGS, *Axes.model_fields]
     for key, value in values.items():
         if key not in known:
             raise InputError(f"Unknown setting '{key}' {place}. {suggestion(key, known)}")
