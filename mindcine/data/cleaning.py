@@ -20,7 +20,7 @@ from .stimuli import PICTURES, frame_times
 from .trials import Trials, imagined_rows, trainable
 from ..recordings.modality import MODALITIES
 
-# %% ../../nbs/data/08_cleaning.ipynb #1553b414
+# %% ../../nbs/data/08_cleaning.ipynb #5120a713
 def _require_room_for_videos(trials: Trials, settings: Settings) -> None:
     frames = len(frame_times(trials.duration, settings.fps)) * bool(trials.shown.any())
     shape = (max(1, len(trials.side_of_study("test"))), frames, *settings.size[::-1], 3)
@@ -36,7 +36,7 @@ def choose_window(trials: Trials, settings: Settings) -> Window:
 
 def clean_signals(trials: Trials, window: Window, settings: Settings) -> Tensor:
     "`(trials, channels or voxels, samples)`, cleaned as `window` and `settings` say."
-    if trials.kind.over_time == bool(window.voxels):
+    if trials.modality != window.modality:
         raise InputError(
             f"These trials are {trials.kind.title}, and the model was trained on {MODALITIES[window.modality].title}."
         )
