@@ -46,7 +46,7 @@ def encode_png(picture: np.ndarray) -> bytes:
     Image.fromarray(picture).save(file := io.BytesIO(), format="png")
     return file.getvalue()
 
-# %% ../../nbs/core/07_videos.ipynb #1e679562
+# %% ../../nbs/core/07_videos.ipynb #70a6eb9d
 def side_by_side(clips: Sequence[np.ndarray], height: int = 128) -> np.ndarray:
     "One clip that shows `clips` in a row, enlarged by a whole factor to at least `height`."
     zoom = -(-height // clips[0].shape[1])
@@ -66,12 +66,13 @@ def data_uri(content: bytes, kind: str = "image/png") -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def video_tag(clips: Sequence[np.ndarray], fps: float) -> str:
+def video_tag(clips: Sequence[np.ndarray], fps: float, autoplay: bool = True) -> str:
     "A self-contained HTML video of `clips` side by side, or a picture if they have one frame."
     joined = side_by_side(clips)
     if len(joined) == 1:
         return f'<img alt="A still picture" src="{data_uri(encode_png(joined[0]))}">'
-    start = "controls" if any(flashes(clip, fps) for clip in clips) else "autoplay"
+    steady = "autoplay" if autoplay else "controls data-steady"  # A report's script starts those.
+    start = "controls" if any(flashes(clip, fps) for clip in clips) else steady
     source = data_uri(encode_mp4(joined, fps, quality=20), "video/mp4")
     return f'<video {start} loop muted playsinline src="{source}"></video>'
 

@@ -31,13 +31,13 @@ from ..report.page import Panel, gallery, report_page
 from ..report.score_plots import plot_confidence, plot_confusion
 from ..targets.codec import LinearCodec
 
-# %% ../../nbs/runs/01_report.ipynb #a2681ecf
+# %% ../../nbs/runs/01_report.ipynb #dbf99b30
 def trial_table(trials: Trials, videos: Videos, scores: Scores | None = None) -> pd.DataFrame:
     "The rows of `trials`, with each one's video file, predicted label, confidence and scores."
     table = trials.table.loc[:, (trials.table.notna() & (trials.table != "")).any()]
     table = table.assign(confidence=videos.confidence)
     if videos.frames.size:
-        table["video"] = [f"videos/{number:04}.mp4" for number in range(len(table))]
+        table["video"] = list(map(videos.file_name, range(len(table))))
     if videos.labels is not None:
         table["predicted_label"] = videos.labels
     return (
