@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['choose_window', 'clean_signals', 'Training', 'require_no_copies', 'training_rows']
 
-# %% ../../nbs/data/08_cleaning.ipynb #edb52426
+# %% ../../nbs/data/08_cleaning.ipynb #4fc39d56
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from ..core.errors import InputError, require_room
 from ..core.prediction import Window
 from ..core.settings import Settings
-from .splits import mean_of_repeats, tuning_folds
+from .splits import mean_of_repeats
 from .stimuli import PICTURES, frame_times
 from .trials import Trials, imagined_rows, trainable
 from ..recordings.modality import MODALITIES
@@ -47,7 +47,7 @@ def clean_signals(trials: Trials, window: Window, settings: Settings) -> Tensor:
     require_room(shape, 4, "The trials' signals", "Lower resample or duration, or take fewer trials.")
     return torch.from_numpy(trials.kind.clean(trials, window, settings))
 
-# %% ../../nbs/data/08_cleaning.ipynb #d03a1e4e
+# %% ../../nbs/data/08_cleaning.ipynb #d1ef0c69
 class Training(NamedTuple):
     "What a decoder is fitted on."
 
@@ -67,7 +67,7 @@ def training_rows(trials: Trials, settings: Settings, window: Window | None = No
     "The rows of `trials` to fit on, cleaned for `window`, or else for one that is chosen from them."
     seen = trainable(trials, settings)
     require_no_copies(trials, trials.side_of_study("test"))
-    tuning_folds(seen.table, settings.before + settings.after)
-    imagined = imagined_rows(trials, sorted(set(seen.table.label) - {""}))
+    seen.tuning_folds(settings)
+    imagined = imagined_rows(trials, sorted(set(seen.table.label) - {""}), settings)
     window = window or choose_window(seen, settings)
     return Training(seen, imagined, window, clean_signals(seen, window, settings), {})

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MIN_TRAINING_TRIALS', 'rows_to_test', 'require_separate_groups', 'overlaps', 'require_separate_samples',
-           'tuning_folds', 'mark_repeats', 'first_repeats', 'mean_of_repeats']
+           'fold_numbers', 'tuning_folds', 'mark_repeats', 'first_repeats', 'mean_of_repeats']
 
 # %% ../../nbs/data/03_splits.ipynb #7c437412
 from collections.abc import Sequence
@@ -16,7 +16,21 @@ from sklearn.model_selection import GroupKFold
 from ..core.errors import InputError, listing, name_rows, suggestion
 from ..recordings.quality import touching
 
-# %% ../../nbs/data/03_splits.ipynb #ef32e398
+# %% ../../nbs/data/03_splits.ipynb #79a09b94
+_GROUP_REMEDY = (
+    "A group is a whole run or block, which was recorded apart from the others. Trials that were recorded in "
+    "between each other belong to one group, whatever they are called, because they share its drift."
+)
+
+
+def _require_several_groups(table: pd.DataFrame) -> None:
+    if len(alone := table[table.groupby("subject").group.transform("nunique") == 1]):
+        raise InputError(
+            f"The trials in {name_rows(alone)} all lie in the one group '{alone.group.iloc[0]}', so none can be "
+            f"set aside for testing. If there were several runs or blocks, name them in a group column. {_GROUP_REMEDY}"
+        )
+
+
 def rows_to_test(table: pd.DataFrame, test_groups: Sequence[str] = ()) -> np.ndarray:
     "Which rows are test rows: those of `test_groups`, else by `split`, else each subject's last group."
     for name in test_groups:
@@ -28,13 +42,9 @@ def rows_to_test(table: pd.DataFrame, test_groups: Sequence[str] = ()) -> np.nda
         return table.group.isin(test_groups).to_numpy()
     if "split" in table:
         return (table.split == "test").to_numpy()
-    groups = table.groupby("subject").group
-    if len(alone := table[groups.transform("nunique") == 1]):
-        raise InputError(
-            f"The trials in {name_rows(alone)} all lie in the one group '{alone.group.iloc[0]}', so none can be "
-            "set aside for testing. Add a group column that names each trial's run or block."
-        )
-    return (table.group == groups.transform(lambda names: names.unique()[-1])).to_numpy()
+    _require_several_groups(table)
+    last = table.groupby("subject").group.transform(lambda names: names.unique()[-1])
+    return (table.group == last).to_numpy()
 
 
 def require_separate_groups(table: pd.DataFrame, is_test: np.ndarray) -> None:
@@ -44,11 +54,11 @@ def require_separate_groups(table: pd.DataFrame, is_test: np.ndarray) -> None:
         if rows.is_test.nunique() > 1:
             messages.append(
                 f"The group '{group}' lies on both sides of the split: {name_rows(rows[~rows.is_test])} for training "
-                f"and {name_rows(rows[rows.is_test])} for testing. Keep each group on one side. Without a group "
-                "column each recording is one group, so add the column if a recording holds several blocks."
+                f"and {name_rows(rows[rows.is_test])} for testing. Test on whole runs, or on the last blocks of a "
+                "recording, and train on the rest."
             )
     if messages:
-        raise InputError("\n".join(messages[:20]))
+        raise InputError("\n".join(messages[:20]) + f" {_GROUP_REMEDY}")
 
 # %% ../../nbs/data/03_splits.ipynb #da3af0f4
 def overlaps(table: pd.DataFrame, others: pd.DataFrame, margin: float = 0.0) -> np.ndarray:
@@ -76,6 +86,24 @@ def require_separate_samples(table: pd.DataFrame, is_test: np.ndarray) -> None:
             f"The test trials in {name_rows(test)} share samples with the training trials in "
             f"{name_rows(shared(table[~is_test], test))}. Remove one or the other, or correct their onset or index."
         )
+
+# %% ../../nbs/data/03_splits.ipynb #09343821
+def fold_numbers(table: pd.DataFrame, folds: int | str) -> np.ndarray:
+    "The fold, from 0, in which each row is tested. `folds` is their number, or `all` for one a group."
+    groups = table.groupby("subject").group
+    _require_several_groups(table)
+    most = int(groups.nunique().max())
+    if folds != "all" and not (str(folds).isdigit() and 2 <= int(folds) <= most):
+        raise InputError(
+            f"folds = {folds} cannot be made of {most} groups. Set it to all, or from 2 to {most}."
+        )
+
+    def deal(names: pd.Series) -> np.ndarray:
+        codes, own = pd.factorize(names)
+        parts = np.array_split(own, most if folds == "all" else int(folds))
+        return np.repeat(np.arange(len(parts)), [len(part) for part in parts])[codes]
+
+    return groups.transform(deal).to_numpy(int)
 
 # %% ../../nbs/data/03_splits.ipynb #897b0a91
 MIN_TRAINING_TRIALS = 10

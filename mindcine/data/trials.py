@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Trials', 'marked_bad', 'trainable', 'imagined_rows']
 
-# %% ../../nbs/data/05_trials.ipynb #10245c82
+# %% ../../nbs/data/05_trials.ipynb #3e9aabd7
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,22 @@ from ..core.errors import InputError, name_rows
 from ..core.progress import log
 from ..core.settings import Settings, resolve_settings
 from ..core.store import cache_key
-from .splits import MIN_TRAINING_TRIALS, first_repeats, mean_of_repeats, overlaps, rows_to_test
+from mindcine.data.splits import (
+    MIN_TRAINING_TRIALS,
+    first_repeats,
+    fold_numbers,
+    mark_repeats,
+    mean_of_repeats,
+    overlaps,
+    require_separate_groups,
+    require_separate_samples,
+    rows_to_test,
+    tuning_folds,
+)
 from ..recordings.modality import Modality, modality_of
 from ..recordings.quality import in_bad_spans
 
-# %% ../../nbs/data/05_trials.ipynb #ebe74364
+# %% ../../nbs/data/05_trials.ipynb #d574cad4
 @dataclass(frozen=True, repr=False, eq=False)
 class Trials:
     "Rows of a study, with access to their recordings. Index it with a mask, a slice or positions."
@@ -34,6 +45,7 @@ class Trials:
     recordings: dict[str, Any]  # MNE objects for EEG, and a `Scan` each for fMRI.
     whole_table: pd.DataFrame  # Every row of the study that these were picked from.
     averaged: bool = False  # Whether each row stands for the mean of its repeats.
+    of_study: Mapping[str, Any] = field(default_factory=dict)  # Those of `settings` that are the study's own.
 
     def __len__(self) -> int:
         return len(self.table)
@@ -98,6 +110,23 @@ class Trials:
             return test
         return replace(test, table=first_repeats(test.table), averaged=True)
 
+    def folds(self, folds: int | str = "all") -> list["Trials"]:
+        "These rows as several studies, each with other groups to `test` on. Every row is tested once."
+        table = (self.repeats if self.averaged else self).table
+        numbers, settings = fold_numbers(table, folds), self.settings | {"test_groups": ()}
+        studies = []
+        for number in range(numbers.max() + 1):
+            require_separate_groups(table, is_test := numbers == number)
+            require_separate_samples(table, is_test)
+            rows = table.assign(split=np.where(is_test, "test", "train"))
+            rows = mark_repeats(rows) if resolve_settings(settings).average_repeats else rows
+            studies.append(replace(self, table=rows, whole_table=rows, settings=settings, averaged=False))
+        return studies
+
+    def tuning_folds(self, settings: Settings) -> list[tuple[np.ndarray, np.ndarray]]:
+        "Pairs of positions in these training rows, to fit and to hold out, whose windows share no samples."
+        return tuning_folds(self.table, settings.before + (settings.after or 0))
+
     @property
     def repeats(self) -> "Trials":
         "The single trials that these are the means of."
@@ -138,27 +167,20 @@ class Trials:
             )
         return np.stack([signals[position] for position in range(len(self))])
 
-# %% ../../nbs/data/05_trials.ipynb #00ae0bda
+# %% ../../nbs/data/05_trials.ipynb #42d670c9
 def marked_bad(trials: Trials, settings: Settings) -> np.ndarray:
     "Which trials' windows touch a span that their recording marks as bad."
     marked = np.zeros(len(trials), bool)
     for _, recording, rows in trials.by_recording():
-        marked[rows.index] = in_bad_spans(recording, rows, settings.before, settings.after)
+        marked[rows.index] = in_bad_spans(recording, rows, settings.before, settings.after or 0)
     return marked
 
 
-def trainable(trials: Trials, settings: Settings) -> Trials:
-    "The rows of `trials` that a decoder may be fitted on."
-    table = trials.table
-    fmri, seen = not trials.kind.over_time, (table.condition == "seen").to_numpy()
-    unseen = ~(seen & (table.label != "").to_numpy() if fmri and not trials.shown.any() else trials.shown)
-    if unseen.all():
-        needed = "a stimulus or a label" if fmri else "a stimulus"
-        raise InputError(f"{trials.path}: no training row has {needed} that was seen. Fill in that column.")
-    if (wasted := unseen & (seen | (not fmri))).any():
-        log.warning(f"Not training on {name_rows(table[wasted])}: nothing is known to have been seen there.")
-    test = trials.side_of_study("test").table
-    near = overlaps(table, test[~test.table_row.isin(table.table_row)], settings.before + settings.after)
+def _undisturbed(trials: Trials, settings: Settings) -> np.ndarray:
+    table, test = trials.table, trials.side_of_study("test").table
+    near = overlaps(
+        table, test[~test.table_row.isin(table.table_row)], settings.before + (settings.after or 0)
+    )
     if near.any():
         log.warning(
             f"Not training on {name_rows(table[near])}: the window there shares samples with a test trial's."
@@ -166,7 +188,21 @@ def trainable(trials: Trials, settings: Settings) -> Trials:
     marked = marked_bad(trials, settings) & settings.skip_bad_spans
     if marked.any():
         log.warning(f"Not training on {name_rows(table[marked])}: the recording marks a span there as bad.")
-    if not (usable := ~unseen & ~near & ~marked).any():
+    return ~near & ~marked
+
+
+def trainable(trials: Trials, settings: Settings) -> Trials:
+    "The rows of `trials` that a decoder may be fitted on."
+    table = trials.table
+    seen = (table.condition == "seen").to_numpy()
+    unseen = ~(trials.shown if trials.shown.any() else seen & (table.label != "").to_numpy())
+    if unseen.all():
+        raise InputError(
+            f"{trials.path}: no training row has a stimulus or a label that was seen. Fill in one of those columns."
+        )
+    if (wasted := unseen & seen).any():
+        log.warning(f"Not training on {name_rows(table[wasted])}: nothing is known to have been seen there.")
+    if not (usable := ~unseen & _undisturbed(trials, settings)).any():
         raise InputError(
             f"{trials.path}: every training trial touches a test trial or a span marked as bad. "
             "Lower before and after, or set skip_bad_spans = false."
@@ -174,9 +210,10 @@ def trainable(trials: Trials, settings: Settings) -> Trials:
     return trials[usable]
 
 
-def imagined_rows(trials: Trials, classes: Sequence[str]) -> Trials:
-    "The imagined fMRI trials whose label is one of the seen `classes`, if there are enough to learn from."
-    imagined = trials[(trials.table.condition == "imagined") & (not trials.kind.over_time)]
+def imagined_rows(trials: Trials, classes: Sequence[str], settings: Settings) -> Trials:
+    "The imagined trials whose label is one of the seen `classes`, if there are enough to learn from."
+    imagined = trials[trials.table.condition == "imagined"]
+    imagined = imagined[_undisturbed(imagined, settings)]
     if len(unmatched := imagined.table[~(known := imagined.table.label.isin(classes))]):
         log.warning(
             f"Not training on {name_rows(unmatched)}: their imagined class has no seen training trial."

@@ -27,7 +27,7 @@ from .voxels import clean_voxels, read_confounds, voxel_window
 if TYPE_CHECKING:
     from mindcine.data.trials import Trials
 
-# %% ../../nbs/recordings/11_modality.ipynb #50bbb436
+# %% ../../nbs/recordings/11_modality.ipynb #03469baf
 @dataclass(frozen=True)
 class Modality(ABC):
     "A kind of recording."
@@ -76,7 +76,7 @@ class Modality(ABC):
 
     def decided(self, trials: "Trials") -> dict[str, Any]:
         "The settings that `trials` leave no choice about."
-        return {}
+        return {} if trials.shown.any() else {"generator": "none"}
 
 # %% ../../nbs/recordings/11_modality.ipynb #b9b27f21
 class Sensors(Modality):
@@ -113,7 +113,7 @@ class Sensors(Modality):
         ]
         return content_digest(recording.get_data(verbose="error"), header, spans)
 
-# %% ../../nbs/recordings/11_modality.ipynb #99fabc52
+# %% ../../nbs/recordings/11_modality.ipynb #b7aed38e
 class Voxels(Modality):
     "One vector for each volume or trial."
 
@@ -146,8 +146,7 @@ class Voxels(Modality):
         single = all(
             scan.tr is None or rows.duration.max() < 1.5 * scan.tr for _, scan, rows in trials.by_recording()
         )
-        decided: dict[str, Any] = {"fps": 1 / trials.duration} if single else {}
-        return decided if trials.shown.any() else decided | {"generator": "none"}
+        return super().decided(trials) | ({"fps": 1 / trials.duration} if single else {})
 
 # %% ../../nbs/recordings/11_modality.ipynb #992817d6
 MODALITIES: dict[str, Modality] = {

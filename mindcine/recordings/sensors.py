@@ -75,7 +75,7 @@ def _choose_channels(trials: "Trials", settings: Settings) -> tuple[str, ...]:
         )
     return tuple(sorted(kept, key=str.lower))
 
-# %% ../../nbs/recordings/08_sensors.ipynb #952d8732
+# %% ../../nbs/recordings/08_sensors.ipynb #d00ef23e
 def sensor_window(trials: "Trials", settings: Settings) -> Window:
     "The channels, rate and stretch of time that a decoder of these training trials will see."
     _, first, rows = next(trials.by_recording())
@@ -96,12 +96,12 @@ def sensor_window(trials: "Trials", settings: Settings) -> Window:
         )
     rate, duration = settings.resample or trials.rate, trials.duration
     lead = round(settings.before * rate)
-    samples = lead + round((duration + settings.after) * rate)
+    samples = lead + round((duration + (settings.after or 0)) * rate)
     if samples - lead < 2:
         raise InputError(
             f"Trials of {duration:g} s hold under two samples at {rate:g} Hz. Raise after or resample."
         )
-    if settings.baseline and settings.baseline[1] > duration + settings.after:
+    if settings.baseline and settings.baseline[1] > duration + (settings.after or 0):
         raise InputError(
             f"baseline ends at {settings.baseline[1]:g} s, after the window. End it sooner, or raise after."
         )
@@ -124,7 +124,7 @@ def sensor_window(trials: "Trials", settings: Settings) -> Window:
         samples=samples,
     )
 
-# %% ../../nbs/recordings/08_sensors.ipynb #16c3451f
+# %% ../../nbs/recordings/08_sensors.ipynb #e6be8ba6
 def _require_fit(
     name: str, recording: Recording, rows: pd.DataFrame, window: Window, settings: Settings
 ) -> None:
@@ -146,7 +146,7 @@ def _require_fit(
     require_usual_size(samples, window.spread, name)
     marked = {channel: "are marked bad" for channel in channels if channel in recording.info["bads"]}
     warn_of_channels("The model decodes from channels", {name: faulty_channels(samples, channels) | marked})
-    if len(bad := rows[in_bad_spans(recording, rows, settings.before, settings.after)]):
+    if len(bad := rows[in_bad_spans(recording, rows, settings.before, settings.after or 0)]):
         log.warning(f"Using {name_rows(bad)} of the table, although {name} marks a span there as bad.")
 
 # %% ../../nbs/recordings/08_sensors.ipynb #fc4cb79b
