@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['inspect_study', 'format_inspection']
 
-# %% ../../nbs/datasets/06_inspection.ipynb #b429b76e
+# %% ../../nbs/datasets/06_inspection.ipynb #98661654
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,14 +19,13 @@ from ..core.errors import InputError, Problems, listing, name_rows
 from ..core.progress import log
 from ..core.settings import Settings
 from ..data.cleaning import choose_window, clean_signals, require_no_copies
-from ..data.splits import tuning_folds
 from ..data.stimuli import frame_times, read_clips
 from ..data.trials import Trials, trainable
 from .studies import Reading
 from ..recordings.channels import find_channels
 from ..recordings.quality import some_samples
 
-# %% ../../nbs/datasets/06_inspection.ipynb #d9ae4257
+# %% ../../nbs/datasets/06_inspection.ipynb #10acb0b9
 def _check_stimulus(path: Path, rows: pd.DataFrame, fps: float) -> None:
     duration = 0.0 if rows.duration.isna().all() else rows.duration.min()
     last_frame = rows.stimulus_onset.max() + frame_times(duration, fps)[-1]
@@ -67,7 +66,7 @@ def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
     training = training if len(training) else trials
     with counting.noting():
         training = trainable(trials.train, settings)
-        tuning_folds(training.table, settings.before + settings.after)
+        training.tuning_folds(settings)
     with problems.noting():
         trials.duration
     with problems.noting():
