@@ -113,7 +113,8 @@ def test_video_formats(name, frames, real_data):
                 origin = last.time
     assert count == frames
     [(_, clip)] = read_clips(path, [np.array([last.time - origin])], (last.width, last.height))
-    assert np.array_equal(clip[0], last.to_ndarray(format="rgb24"))
+    matrix = "ITU709" if name == "cockatoo.mp4" else None  # It is HD, and does not state one.
+    assert np.array_equal(clip[0], last.to_ndarray(format="rgb24", src_colorspace=matrix))
 
 
 def test_published_pixel_scores_clip_by_clip(real_data):

@@ -13,14 +13,14 @@ from mindcine.data.stimuli import Clips, read_clips
 from mindcine.datasets.inspection import inspect_study
 
 
-def write_video(path, frames, milliseconds, rotation=0):
+def write_video(path, frames, milliseconds, rotation=0, mirrored=False):
     options = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream("libx264", rate=25, options={"crf": "0"})
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:], "yuv444p"
         stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for grey, time in zip(frames.astype(np.uint8), milliseconds, strict=True):
             frame = av.VideoFrame.from_ndarray(np.dstack([grey] * 3), format="rgb24")
             frame.pts, frame.time_base = int(time), Fraction(1, 1000)
@@ -40,11 +40,22 @@ def test_a_variable_rate_and_an_odd_size(suffix, tmp_path):
     assert greys(path, [0, 0.05, 0.5, 0.99, 1, 1.1]) == pytest.approx([0, 50, 100, 100, 150, 200], abs=2)
 
 
-@pytest.mark.parametrize(("rotation", "corner"), [(-90, (0, 1)), (90, (1, 0)), (180, (1, 1))])
-def test_a_phone_s_video_is_turned_upright(rotation, corner, tmp_path):
+@pytest.mark.parametrize(
+    ("rotation", "mirrored", "corner"),
+    [
+        (-90, False, (0, 1)),
+        (90, False, (1, 0)),
+        (180, False, (1, 1)),
+        (0, True, (0, 1)),
+        (180, True, (1, 0)),
+        (90, True, (1, 1)),
+        (-90, True, (0, 0)),
+    ],
+)
+def test_a_phone_s_video_is_turned_upright(rotation, mirrored, corner, tmp_path):
     frames = np.zeros((2, 16, 32))
     frames[:, :8, :16] = 255
-    upright = greys(write_video(tmp_path / "a.mp4", frames, [0, 40], rotation), size=(2, 2))
+    upright = greys(write_video(tmp_path / "a.mp4", frames, [0, 40], rotation, mirrored), size=(2, 2))
     assert np.unravel_index(upright.argmax(), (2, 2)) == corner
 
 
@@ -54,20 +65,53 @@ def test_pictures_of_mixed_shapes_and_depths_give_the_same_frame(tmp_path):
         "wide.png": (255 * halves.repeat(9, 0).repeat(80, 1)).astype(np.uint8),
         "tall.bmp": (255 * np.dstack([halves.repeat(333, 0).repeat(40, 1)] * 3)).astype(np.uint8),
         "deep.tif": (65535 * halves.repeat(7, 0).repeat(40, 1)).astype(np.uint16),
+        "bytes in 32 bits.tif": (255 * halves.repeat(7, 0).repeat(40, 1)).astype(np.int32),
+        "16 bits in 32.tif": (65535 * halves.repeat(7, 0).repeat(40, 1)).astype(np.int32),
+        "grey.pgm": (255 * halves.repeat(7, 0).repeat(40, 1)).astype(np.uint8),
+        "deep.pgm": (65535 * halves.repeat(7, 0).repeat(40, 1)).astype(np.uint16),
+        "colour.ppm": (255 * np.dstack([halves.repeat(7, 0).repeat(40, 1)] * 3)).astype(np.uint8),
         "float.tif": halves.repeat(7, 0).repeat(40, 1).astype(np.float32),
     }
     for name, values in pictures.items():
         Image.fromarray(values).save(tmp_path / name)
     table = {"stimulus": [tmp_path / name for name in pictures]}
-    clips = Clips(mindcine.load(np.zeros((4, 1, 9)), table=table, sampling_rate=9), np.zeros(1), (8, 6))
+    clips = Clips(mindcine.load(np.zeros((9, 1, 9)), table=table, sampling_rate=9), np.arange(2), (8, 6))
     for number in clips.of_trial:
         assert (clips[number][0, :, :3] == 0).all() and (clips[number][0, :, 5:] == 204).all()
 
 
-def test_an_animated_png_moves(tmp_path):
-    first, second = (Image.new("L", (4, 4), level) for level in (0, 200))
-    first.save(tmp_path / "a.png", save_all=True, append_images=[second], duration=500)
-    assert greys(tmp_path / "a.png", [0, 0.6]).tolist() == [0, 200]
+@pytest.mark.parametrize("suffix", ["png", "webp", "avif"])
+def test_an_animated_picture_moves(suffix, tmp_path):
+    first, *others = (Image.new("RGB", (16, 16), (level,) * 3) for level in (0, 200, 100))
+    first.save(
+        path := tmp_path / f"a.{suffix}", save_all=True, append_images=others, duration=[500, 200, 300]
+    )
+    assert greys(path, [0, 0.45, 0.6, 0.75]) == pytest.approx([0, 0, 200, 100], abs=3)
+    with pytest.raises(mindcine.InputError, match=r"ends at 1\.0"):
+        greys(path, [1.1])
+
+
+def test_a_jfif_is_a_still_picture(tmp_path):
+    Image.new("L", (8, 8), 200).save(tmp_path / "a.jfif")
+    assert greys(tmp_path / "a.jfif", [0, 5]).tolist() == [200, 200]
+
+
+@pytest.mark.parametrize(
+    ("size", "tag", "planes"),
+    [((1280, 720), 2, (63, 102, 240)), ((64, 48), 2, (81, 90, 240)), ((1280, 720), 5, (81, 90, 240))],
+    ids=["untagged HD", "untagged SD", "HD tagged as BT.601"],
+)
+def test_red_is_red_under_the_matrix_that_a_player_uses(size, tag, planes, tmp_path):
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        stream = container.add_stream("libx264", rate=25, options={"crf": "0", "preset": "ultrafast"})
+        stream.width, stream.height, stream.pix_fmt = *size, "yuv444p"
+        stream.codec_context.colorspace = tag
+        values = np.uint8(planes)[:, None, None] * np.ones(size[::-1], np.uint8)
+        frame = av.VideoFrame.from_ndarray(values, format="yuv444p")
+        frame.colorspace = tag
+        container.mux([*stream.encode(frame), *stream.encode()])
+    [(_, clip)] = read_clips(tmp_path / "a.mp4", [np.zeros(1)], (1, 1))
+    assert clip.ravel().tolist() == pytest.approx([255, 0, 0], abs=2)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.jpg"])

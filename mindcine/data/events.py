@@ -23,7 +23,7 @@ from ..core.settings import Settings
 from .table import standard_table
 from ..recordings.channels import TRIGGER, find_channels
 
-# %% ../../nbs/data/01_events.ipynb #8aff5002
+# %% ../../nbs/data/01_events.ipynb #3e136b4c
 EVENT_SETTINGS = ("seen_events", "imagined_events", "seen_label", "imagined_label", "stimulus_file")
 
 
@@ -85,7 +85,9 @@ def trials_from_events(
         getattr(settings, name) or usual.get(name, "") for name in ("seen_label", "stimulus_file")
     )
     imagined_label = filled(events, settings.imagined_label or label, "imagined_label")
-    table = events.filter(["recording", "onset", "duration", "index", "subject", "group", "split"]).assign(
+    table = events.filter(
+        ["recording", "onset", "duration", "index", "subject", "session", "group", "split"]
+    ).assign(
         condition=imagined.map({True: "imagined", False: "seen"}),
         label=filled(events, label, "seen_label").mask(imagined, imagined_label),
         stimulus=filled(events, stimulus, "stimulus_file").mask(imagined, ""),

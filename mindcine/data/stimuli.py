@@ -5,16 +5,18 @@
 # %% auto #0
 __all__ = ['PICTURES', 'frame_times', 'is_picture', 'read_clips', 'read_every_frame', 'Clips']
 
-# %% ../../nbs/data/06_stimuli.ipynb #0f78c6fd
+# %% ../../nbs/data/06_stimuli.ipynb #aeb64363
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 import av
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
 from skimage.transform import resize_local_mean
 
 from mindcine.core.errors import (
@@ -30,7 +32,7 @@ from ..core.progress import progress
 from ..core.store import array_digest, cache_key, fill_cache, read_cached
 from .trials import Trials
 
-# %% ../../nbs/data/06_stimuli.ipynb #ce0b0199
+# %% ../../nbs/data/06_stimuli.ipynb #c4967f2b
 def frame_times(duration: float, fps: float) -> np.ndarray:
     "When each frame of a trial appears. A trial has at least one."
     require_at_most(
@@ -39,20 +41,32 @@ def frame_times(duration: float, fps: float) -> np.ndarray:
     return np.arange(max(1, round(duration * fps))) / fps
 
 
+def _in_8_bits(picture: Image.Image) -> Image.Image:
+    "Pillow would clip deeper values, not scale them."
+    values = np.nan_to_num(np.asarray(picture))
+    if picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format == "PPM"):
+        return Image.fromarray((values >> 8).astype(np.uint8))
+    # Filtering leaves floating-point values a little over their range.
+    highest = values.max() / (1.25 if picture.mode == "F" else 1)
+    white = next((top for top in (1, 255, 65535) if highest <= top), 2**31)
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
 def _as_frame(picture: Image.Image, size: tuple[int, int] | None) -> np.ndarray:
-    if picture.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    if picture.mode == "F":
-        values = np.nan_to_num(np.asarray(picture))
-        picture = Image.fromarray(
-            (values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8)
-        )
+    if picture.mode.startswith(("I", "F")):
+        picture = _in_8_bits(picture)
     if picture.has_transparency_data and picture.convert("RGBA").getchannel("A").getextrema() != (255, 255):
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "grey"), picture.convert("RGBA"))
     return np.asarray(picture.convert("RGB").resize(size or picture.size, Image.Resampling.BILINEAR))
 
-# %% ../../nbs/data/06_stimuli.ipynb #3a280f35
-PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
+# %% ../../nbs/data/06_stimuli.ipynb #7dfe2efa
+# Pillow only identifies some formats, and would run PostScript as a program.
+_FORMATS = {
+    suffix: name
+    for suffix, name in Image.registered_extensions().items()
+    if name in Image.OPEN and name not in ("BUFR", "EPS", "FLI", "GRIB", "HDF5", "MPEG", "WMF")
+}
+PICTURES = set(_FORMATS) - {".gif"}
 
 
 def _require_usual_frame(path: Path, width: int, height: int) -> None:
@@ -63,14 +77,16 @@ def _require_usual_frame(path: Path, width: int, height: int) -> None:
 
 def _open_picture(path: Path) -> Image.Image:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        picture = Image.open(path)
+        picture = Image.open(
+            path, formats=list(dict.fromkeys([_FORMATS[path.suffix.lower()], *_FORMATS.values()]))
+        )
     _require_usual_frame(path, *picture.size)
     return picture
 
 
 def is_picture(path: Path) -> bool:
     "Whether the file is a still picture."
-    if path.suffix.lower() in (".gif", ".png", ".webp"):
+    if _FORMATS.get(path.suffix.lower()) in ("AVIF", "GIF", "PNG", "WEBP"):
         with _open_picture(path) as picture:
             return not getattr(picture, "is_animated", False)
     return path.suffix.lower() in PICTURES
@@ -78,11 +94,24 @@ def is_picture(path: Path) -> bool:
 
 def _read_picture(path: Path, size: tuple[int, int] | None) -> np.ndarray:
     with _open_picture(path) as picture:
-        return _as_frame(ImageOps.exif_transpose(picture), size)
+        ImageOps.exif_transpose(picture, in_place=True)
+        return _as_frame(picture, size)
 
-# %% ../../nbs/data/06_stimuli.ipynb #d874a57c
-def _on_screen(path: Path) -> Iterator[tuple[av.VideoFrame, float]]:
+# %% ../../nbs/data/06_stimuli.ipynb #52031a96
+def _animation(path: Path) -> Iterator[tuple[Image.Image, float]]:
+    with _open_picture(path) as picture:
+        leaves = 0.0
+        for frame in ImageSequence.Iterator(picture):
+            frame.load()  # Its duration is known only then.
+            leaves += (frame.info.get("duration") or 100) / 1000  # Browsers give 0 ms as 100.
+            yield frame, leaves
+
+
+def _on_screen(path: Path) -> Iterator[tuple[av.VideoFrame | Image.Image, float]]:
     "Each frame, with the time from the first frame at which it leaves the screen."
+    if _FORMATS.get(path.suffix.lower()) in ("AVIF", "WEBP"):
+        yield from _animation(path)
+        return
     with av.open(str(path), metadata_errors="ignore") as container:
         stream = container.streams.video[0]
         _require_usual_frame(path, stream.width, stream.height)
@@ -101,12 +130,23 @@ def _on_screen(path: Path) -> Iterator[tuple[av.VideoFrame, float]]:
         yield shown, shown.time - origin + float(lasts or 1 / (stream.guessed_rate or 25))
 
 
-def _upright(frame: av.VideoFrame, size: tuple[int, int] | None) -> np.ndarray:
+def _upright(frame: av.VideoFrame | Image.Image, size: tuple[int, int] | None) -> np.ndarray:
+    if isinstance(frame, Image.Image):
+        return _as_frame(frame, size)
     has_alpha = any(component.is_alpha for component in frame.format.components)
-    picture = Image.fromarray(frame.to_ndarray(format="rgba" if has_alpha else "rgb24"))
-    return _as_frame(picture.rotate(frame.rotation, expand=True), size)
+    untagged_hd = frame.colorspace == 2 and (frame.width >= 1280 or frame.height > 576)  # 2 is "unspecified".
+    pixels = frame.to_ndarray(
+        format="rgba" if has_alpha else "rgb24", src_colorspace="ITU709" if untagged_hd else None
+    )
+    if matrix := frame.side_data.get("DISPLAYMATRIX"):
+        # The pixel at (x, y) is shown at (a x + c y, b x + d y).
+        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5]
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    return _as_frame(Image.fromarray(pixels), size)
 
-
+# %% ../../nbs/data/06_stimuli.ipynb #0e664c11
 def _read_video(
     path: Path, times: Sequence[np.ndarray], size: tuple[int, int]
 ) -> Iterator[tuple[int, np.ndarray]]:
@@ -137,7 +177,14 @@ def _naming_faults(path: Path) -> Iterator[None]:
         raise InputError(f"There is no stimulus file {path}. Paths are relative to the table.")
     try:
         yield
-    except (OSError, IndexError, SyntaxError, av.FFmpegError, Image.DecompressionBombError) as error:
+    except (
+        OSError,
+        EOFError,
+        IndexError,
+        SyntaxError,
+        av.FFmpegError,
+        Image.DecompressionBombError,
+    ) as error:
         raise InputError(
             f"{path} cannot be read as a video or picture ({error}). Replace the file."
         ) from None
@@ -163,47 +210,73 @@ def read_every_frame(path: Path) -> Iterator[tuple[np.ndarray, float]]:
         else:
             yield from ((_upright(frame, None), leaves) for frame, leaves in _on_screen(path))
 
-# %% ../../nbs/data/06_stimuli.ipynb #7c84de4e
-def _decode(trials: Trials, times: np.ndarray, size: tuple[int, int]) -> list[str]:
-    "Put each trial's clip in the cache, and return their keys."
-    table, folder = trials.table.reset_index(drop=True), trials.path.parent
+# %% ../../nbs/data/06_stimuli.ipynb #903df19d
+def _decode(
+    sources: Sequence[tuple[Path, float]],
+    times: np.ndarray,
+    size: tuple[int, int],
+    blame: Callable[[Path], str],
+) -> list[str]:
+    "Put the clip at each file and onset in the cache, and return their keys. `blame` says where a file is named."
     digests = {}
-    for name, rows in table.groupby("stimulus", sort=False):
-        if not (folder / name).is_file():
-            raise InputError(
-                f"{trials.path}, {name_rows(rows)}: there is no stimulus {folder / name}. Paths are relative to the table."
-            )
-        digests[name] = file_digest(folder / name)
-    moments = table.stimulus_onset.to_numpy()[:, None] + times
-    keys = [
-        cache_key("clip", 1, digests[n], m.round(6).tolist(), size)
-        for n, m in zip(table.stimulus, moments, strict=True)
-    ]
+    for path in dict.fromkeys(path for path, _ in sources):
+        if not path.is_file():
+            raise InputError(f"{blame(path)}there is no stimulus {path}. Paths are relative to the table.")
+        digests[path] = file_digest(path)
+    keys = [cache_key("clip", 2, digests[path], (at + times).round(6).tolist(), size) for path, at in sources]
 
     def decode(missing: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-        for name, rows in table.iloc[missing].groupby("stimulus", sort=False):
+        by_file = defaultdict(list)
+        for number in missing:
+            by_file[sources[number][0]].append(number)
+        for path, numbers in by_file.items():
             try:
-                for position, clip in read_clips(folder / name, list(moments[rows.index]), size):
-                    yield rows.index[position], clip
+                for position, clip in read_clips(path, [sources[n][1] + times for n in numbers], size):
+                    yield numbers[position], clip
             except InputError as error:
-                raise InputError(f"{trials.path}, {name_rows(rows)}: {error}") from None
+                raise InputError(f"{blame(path)}{error}") from None
 
     fill_cache(keys, lambda missing: progress(decode(missing), "Decoding stimuli", len(missing)))
     return keys
 
-
+# %% ../../nbs/data/06_stimuli.ipynb #5a1d170b
 class Clips:
-    "The distinct clips that `trials` showed. Trial `i` showed `clips[clips.of_trial[i]]`."
+    """The distinct clips that `trials` showed. Trial `i` showed `clips[clips.of_trial[i]]`.
+
+    Each clip is the frames at `times` after an onset in a file, which `sources` gives.
+    """
 
     def __init__(self, trials: Trials, times: np.ndarray, size: tuple[int, int]) -> None:
-        distinct = len(trials.table.drop_duplicates(["stimulus", "stimulus_onset"]))
-        require_room((distinct, len(times), *size[::-1], 3), 1, "The stimuli", "Lower size or fps.")
-        keys = _decode(trials, times, size)
-        content = {key: array_digest(read_cached(key)) for key in dict.fromkeys(keys)}
-        self.of_trial, digests = pd.factorize(np.array([content[key] for key in keys]))
+        table, folder = trials.table, trials.path.parent
+
+        def blame(path: Path) -> str:
+            return f"{trials.path}, {name_rows(table[[folder / name == path for name in table.stimulus]])}: "
+
+        of_trial, shown = pd.MultiIndex.from_frame(table[["stimulus", "stimulus_onset"]]).factorize()
+        self._read([(folder / name, onset) for name, onset in shown], times, size, blame)
+        self.of_trial: np.ndarray = self.of_trial[of_trial]
+
+    @classmethod
+    def of_files(cls, paths: Iterable[str | Path], times: np.ndarray, size: tuple[int, int]) -> Self:
+        "The clips at the start of these files, as if each were a trial."
+        clips = cls.__new__(cls)
+        clips._read([(Path(path), 0.0) for path in paths], times, size, lambda path: "")
+        return clips
+
+    def _read(
+        self,
+        sources: list[tuple[Path, float]],
+        times: np.ndarray,
+        size: tuple[int, int],
+        blame: Callable[[Path], str],
+    ) -> None:
+        require_room((len(sources), len(times), *size[::-1], 3), 1, "The stimuli", "Lower size or fps.")
+        keys = _decode(sources, times, size, blame)
+        self.of_trial, digests = pd.factorize(np.array([array_digest(read_cached(key)) for key in keys]))
+        first = np.unique(self.of_trial, return_index=True)[1]
         self.digests: list[str] = digests.tolist()
-        stored = {digest: key for key, digest in content.items()}
-        self._keys = [stored[digest] for digest in self.digests]
+        self.sources, self._keys = [sources[number] for number in first], [keys[number] for number in first]
+        self.times = times
 
     def __len__(self) -> int:
         return len(self._keys)

@@ -58,12 +58,14 @@ def _events(folder: Path, run: Path) -> pd.DataFrame | None:
         recording=run.relative_to(folder).as_posix(), subject=parts["subject"], **names
     )
 
-# %% ../../nbs/datasets/01_bids.ipynb #a5737376
+# %% ../../nbs/datasets/01_bids.ipynb #629d7558
 def _trials(folder: Path, settings: Settings) -> pd.DataFrame:
     tables = [events for run in _runs(folder, settings) if (events := _events(folder, run)) is not None]
     if not tables:
         raise InputError(f"No run in {folder} has an events file. Add them, or write a trial table.")
     events = pd.concat(tables, ignore_index=True).fillna("")
+    if (events.ses != "").any():
+        events["session"] = events.ses
     varying = [key for key in ("ses", "task", "run") if events[key].nunique() > 1] or ["task"]
     events["group"] = [
         "_".join(f"{key}-{value}" for key, value in zip(varying, row, strict=True) if value)

@@ -214,7 +214,7 @@ def _write_cap(path: Path) -> None:
         )
     write_text(path, "".join(lines))
 
-# %% ../../nbs/datasets/03_seed_dv.ipynb #9168138f
+# %% ../../nbs/datasets/03_seed_dv.ipynb #2faf66f9
 def write_seed_dv(folder: Path, **values: Any) -> Path:
     "Write a simulated study into `folder`."
     options = validated(_Options, values)
@@ -257,6 +257,8 @@ def write_seed_dv(folder: Path, **values: Any) -> Path:
         about = f"Simulated EEG (signal-to-noise ratio {options.snr:g}) and drawn clips, in SEED-DV's layout"
         write_text(
             draft / "settings.ini",
-            format_settings({"description": about, "size": "{}x{}".format(*options.size)}),
+            format_settings(
+                {"description": about, "simulated": "true", "size": "{}x{}".format(*options.size)}
+            ),
         )
     return folder

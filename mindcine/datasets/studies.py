@@ -6,7 +6,7 @@
 __all__ = ['DATASETS', 'STUDY_SETTINGS', 'NOT_CARRIED_OVER', 'cells_and_objects', 'open_object', 'find_dataset', 'study_settings',
            'subjects_of', 'table_of', 'Reading', 'load']
 
-# %% ../../nbs/datasets/05_studies.ipynb #ed0b9035
+# %% ../../nbs/datasets/05_studies.ipynb #a8462540
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,11 +29,16 @@ from .bdata import BDataStudy, Horikawa, is_bdata, open_bdata
 from .bids import Bids
 from .dataset import Dataset, TrialTable, one_subject
 from .seed_dv import SeedDV
-from ..recordings.channels import name_channels
+from ..recordings.channels import SENSOR_TYPES, keep_one_kind, name_channels, sensor_kind
 from ..recordings.eeg import array_recording, convert_to_volts, open_eeg
 from ..recordings.fmri import Scan, array_scan, is_nifti, open_fmri
 
-# %% ../../nbs/datasets/05_studies.ipynb #f5077a00
+# %% ../../nbs/datasets/05_studies.ipynb #63050927
+def _as_vectors(settings: Settings) -> bool:
+    "Whether an array holds one vector for each trial."
+    return settings.modality not in (None, *SENSOR_TYPES)
+
+
 def _as_text(value: Any) -> str:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
@@ -77,7 +82,7 @@ def _with_indices(cells: pd.DataFrame, objects: Mapping[str, Any], settings: Set
     for name, rows in cells.groupby("recording"):
         data = objects[name]
         is_array = isinstance(data, np.ndarray)
-        if isinstance(data, mne.BaseEpochs) or (is_array and (data.ndim == 3 or settings.modality == "fmri")):
+        if isinstance(data, mne.BaseEpochs) or (is_array and (data.ndim == 3 or _as_vectors(settings))):
             if len(rows) != len(data):
                 raise InputError(
                     f"The table has {len(rows)} rows for the {len(data)} trials of '{name}'. Give a row for each, "
@@ -86,7 +91,7 @@ def _with_indices(cells: pd.DataFrame, objects: Mapping[str, Any], settings: Set
             cells.loc[rows.index, "index"] = [str(index) for index in range(len(rows))]
     return cells.fillna("")
 
-# %% ../../nbs/datasets/05_studies.ipynb #8fe6d4e2
+# %% ../../nbs/datasets/05_studies.ipynb #db3294bc
 def cells_and_objects(
     study: Any, table: Any, settings: Settings
 ) -> tuple[pd.DataFrame, dict[str, Any], Path]:
@@ -136,12 +141,13 @@ def _first_values(data: Any) -> np.ndarray:
 
 def open_object(data: Any, name: str, settings: Settings, duration: float | None) -> Any:
     "One of those copies as a recording or a `Scan`."
-    if isinstance(data, np.ndarray) and settings.modality == "fmri":
+    if isinstance(data, np.ndarray) and _as_vectors(settings):
         return array_scan(data, Path(name), settings)
     with mne.use_log_level("error"):
         if isinstance(data, np.ndarray):
             data = array_recording(data, settings, duration)
         else:
+            keep_one_kind(data, settings.modality)
             convert_to_volts(data, settings.unit)
         name_channels(data, settings, Path.cwd())
     return data
@@ -182,7 +188,7 @@ def table_of(study: str | Path, **overrides: Any) -> pd.DataFrame:
     dataset = find_dataset(study)
     return dataset.table(resolve_settings(study_settings(study), overrides), Problems(dataset.path))
 
-# %% ../../nbs/datasets/05_studies.ipynb #3f2c6691
+# %% ../../nbs/datasets/05_studies.ipynb #b21e18bf
 def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any], settings: Settings) -> Any:
     name = rows.recording.iloc[0]
     duration = rows.duration.median() if rows.duration.notna().any() else settings.duration
@@ -193,17 +199,19 @@ def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any]
         raise InputError(f"there is no file {file}. Paths are relative to the table.")
     is_array = file.suffix.lower() == ".npy"
     if is_array and not settings.modality:
-        raise InputError(f"{name} does not say what it holds. Set modality to eeg or fmri.")
+        raise InputError(
+            f"{name} does not say what it holds. Set modality to eeg, meg, ieeg, fmri or patterns."
+        )
     if is_bdata(name):
         return open_bdata(file).scan(settings.mask)
     indexed = rows["index"].notna()
     named_as_epochs = name.lower().endswith(("epo.fif", "epo.fif.gz"))
     ready = is_array or named_as_epochs or bool(indexed.all() or (indexed.any() and rows.onset.isna().all()))
-    if is_nifti(name) or (is_array and settings.modality == "fmri"):
+    if is_nifti(name) or (is_array and _as_vectors(settings)):
         return open_fmri(file, ready, folder, settings)
     return open_eeg(file, ready, folder, settings, duration)
 
-# %% ../../nbs/datasets/05_studies.ipynb #b26d5b79
+# %% ../../nbs/datasets/05_studies.ipynb #9d1f1faf
 class Reading:
     "A study, read as far as its mistakes allow. `trials` has the rows without any, or is None."
 
@@ -213,13 +221,13 @@ class Reading:
         if isinstance(study, str | os.PathLike):
             if table is not None:
                 raise InputError("table= goes with data in Python. A study on disk has its own table.")
-            dataset, given = find_dataset(Path(study)), study_settings(Path(study)) | overrides
-            self.path, self.settings = dataset.path, resolve_settings(given)
+            dataset, own = find_dataset(Path(study)), study_settings(Path(study))
+            self.path, self.settings = dataset.path, resolve_settings(own, overrides)
             self.problems = Problems(self.path)
             self.table = dataset.table(self.settings, self.problems)
             self.recordings = dataset.recordings(self.settings)
         else:
-            given, self.settings = overrides, resolve_settings(overrides)
+            own, self.settings = {}, resolve_settings(overrides)
             cells, self._objects, self.path = cells_and_objects(study, table, self.settings)
             self.problems = Problems(self.path)
             self.table = one_subject(standard_table(cells, self.problems), self.settings.subject, self.path)
@@ -228,9 +236,10 @@ class Reading:
         if not len(self.table):
             raise InputError(f"{self.path} has no trials. Check the settings that pick its events.")
         rows = self._placed()
-        if split and len(rows):
+        if split and len(rows) and not self.settings.folds:
             rows = self._with_split(rows)
-        self.trials = Trials(rows, self.path.absolute(), given, self.recordings, rows) if len(rows) else None
+        trials = Trials(rows, self.path.absolute(), own | overrides, self.recordings, rows, of_study=own)
+        self.trials = trials if len(rows) else None
 
     def _spell_as_on_disk(self, table: pd.DataFrame, column: str) -> pd.DataFrame:
         names = {name: on_disk(self.path.parent, name) for name in table[column].unique()}
@@ -243,8 +252,10 @@ class Reading:
                     self.recordings[name] = _open_recording(
                         rows, self.path.parent, self._objects, self.settings
                     )
+        vectors = self.settings.modality if _as_vectors(self.settings) else "fmri"
         kinds = {
-            "fmri" if isinstance(opened, Scan) else "eeg": name for name, opened in self.recordings.items()
+            vectors if isinstance(opened, Scan) else sensor_kind(opened): name
+            for name, opened in self.recordings.items()
         }
         if len(kinds) > 1 or (kinds and self.settings.modality not in (None, *kinds)):
             found = " and ".join(f"{name} is {kind}" for kind, name in kinds.items())
