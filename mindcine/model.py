@@ -7,7 +7,7 @@ __all__ = ['clips', 'targets', 'trial_digests', 'trial_groups', 'fit_decoder', '
            'decoders_for', 'predict', 'semantic_part', 'render', 'reconstruct', 'CannotSave', 'save', 'Model',
            'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/02_model.ipynb #0ae02c87
+# %% ../nbs/02_model.ipynb #b7c5c750
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
@@ -33,10 +33,9 @@ from mindcine.core.settings import (
 from .core.storage import read_model, write_model
 from .core.store import array_digest
 from .core.tensors import device, in_batches, seeded
-from .core.training import Fold, History
+from .core.training import History
 from .core.videos import Videos
 from .data.cleaning import Training, clean_signals, training_rows
-from .data.splits import tuning_folds
 from .data.stimuli import Clips, frame_times
 from .data.trials import Trials
 from .datasets.studies import STUDY_SETTINGS
@@ -173,7 +172,7 @@ def _learn_stimuli(
     layout = layout.model_copy(update={"codec_shape": tuple(targets.truth.latents.shape[2:]) if own else ()})
     return layout, dict(codec=codec, autoencoder=autoencoder, bases=bases), targets
 
-# %% ../nbs/02_model.ipynb #6ae09d16
+# %% ../nbs/02_model.ipynb #8b4feb56
 def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str, Tensor]:
     goals = {
         "label": torch.tensor(pd.Index(model.classes).get_indexer(trials.table.label)),
@@ -188,17 +187,16 @@ def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str,
 
 
 def _train_decoders(model: "Model", training: Training, targets: Targets | None, *trained: Any) -> None:
-    def folds(trials: Trials) -> list[Fold]:
-        return tuning_folds(trials.table, model.settings.before + model.settings.after)
-
     seen, imagined, goals = training.seen, training.imagined, _goals(model, training.seen, targets)
-    model.curves = model.decoder.fit(training.signals, goals, folds(seen), *trained)
+    model.curves = model.decoder.fit(training.signals, goals, seen.tuning_folds(model.settings), *trained)
     if model.imagery is not None:
         goals = _goals(model, imagined, None) | {
             "seen_signals": training.signals,
             "seen_label": goals["label"],
         }
-        model.curves |= model.imagery.fit(model.signals(imagined), goals, folds(imagined))
+        model.curves |= model.imagery.fit(
+            model.signals(imagined), goals, imagined.tuning_folds(model.settings)
+        )
 
 # %% ../nbs/02_model.ipynb #68b93949
 def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:

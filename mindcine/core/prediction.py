@@ -27,7 +27,7 @@ class Prediction:
         "One vector a trial: its condition, or its latents if there is none."
         return (self.latents if self.condition is None else self.condition).flatten(1)
 
-# %% ../../nbs/core/06_prediction.ipynb #a1ad52dc
+# %% ../../nbs/core/06_prediction.ipynb #f28134e1
 class Window(BaseModel):
     "The stretch of signal that a decoder sees for each trial."
 
@@ -38,6 +38,12 @@ class Window(BaseModel):
     sites: tuple[str, ...] = ()  # Where each is in the 10-20 system, if that is not what its name says.
     spread: float = 0.0  # The typical size of the training samples, and the frequency that they reached.
     bandwidth: float = 0.0
+    wide_bandwidth: float = 0.0  # The highest frequency in `wide_signals`, if they hold more than that.
+    highpass: float = 0.0
+    projects: bool = False  # Whether a ready trial that is too short for a filter is cleaned by projection.
+    scales: tuple[float, ...] = ()  # The factor that brings each channel's type of sensor to the size of EEG.
+    limits: tuple[float, ...] = ()  # How far each channel may swing. More is an artefact, and is clipped.
+    noisy: tuple[str, ...] = ()  # The channels that were left out for their artefacts.
     voxels: int = 0  # For fMRI, with a digest of their mask and grid. Its samples are volumes.
     space: str = ""
     rate: float  # Hz

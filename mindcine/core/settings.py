@@ -110,7 +110,7 @@ OWN_SETTINGS: dict[
     str, bool | int | float | str
 ] = {}  # Those that users' own parts add, with their defaults.
 
-# %% ../../nbs/core/03_settings.ipynb #4b90d183
+# %% ../../nbs/core/03_settings.ipynb #171a3d76
 class StudySettings(Group):
     "How a study is read."
 
@@ -147,12 +147,13 @@ class CleaningSettings(Group):
     channels: _List[str]
     exclude_channels: _List[str]
     skip_bad_spans: bool
+    artefacts: bool
     reference: _List[str]
     notch: _List[PositiveFloat]
     highpass: _Optional[NonNegativeFloat]
     lowpass: _Optional[PositiveFloat]
     before: Annotated[float, Field(ge=0, le=60)]
-    after: Annotated[float, Field(ge=0, le=60)]
+    after: _Optional[Annotated[float, Field(ge=0, le=60)]]
     resample: _Optional[Annotated[float, Field(ge=1, le=20_000)]]
     baseline: Annotated[tuple[float, float] | None, BeforeValidator(_as_pair)]
 

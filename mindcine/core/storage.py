@@ -39,12 +39,13 @@ def write_model(folder: Path, description: Mapping[str, Any], weights: Mapping[s
         }
         (draft / _DESCRIPTION).write_text(json.dumps(stamp | dict(description), indent=1), encoding="utf-8")
 
-# %% ../../nbs/core/10_storage.ipynb #04800efa
+# %% ../../nbs/core/10_storage.ipynb #3b67e252
 def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
     settings, layout = description["settings"], description["layout"]
-    layout["window"]["modality"] = "fmri" if layout["window"]["voxels"] else "eeg"
+    layout["window"]["modality"] = settings["modality"] = "fmri" if layout["window"]["voxels"] else "eeg"
     layout["separate_spaces"] = settings["image_model"] != settings["text_model"]
     settings |= {"feature_model": "", "simulated": str("simulated" in settings["description"].lower())}
+    settings["artefacts"] = "false"
     return description | {"trained_rows": [], "notes": {}}
 
 
