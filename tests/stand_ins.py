@@ -9,6 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 import diffusers
+import numpy as np
 import safetensors.torch
 import torch
 import transformers
@@ -131,7 +132,7 @@ _FOUNDATION_MODELS = {
 
 
 def _write_gram(path: Path) -> None:
-    "With the weights that only pretraining uses, and its options pickled as an `addict.Dict`."
+    "As its pretraining saves it: with spare weights, an optimizer whose rates are NumPy's, and an `addict.Dict`."
     options = type(
         "Dict",
         (dict,),
@@ -147,10 +148,10 @@ def _write_gram(path: Path) -> None:
     with patch.dict(
         sys.modules, {"addict": SimpleNamespace(), "addict.addict": SimpleNamespace(Dict=options)}
     ):
-        torch.save(
-            {"model": Gram(depth=3).state_dict() | spare, "cf": options(n_embd=200, tuning=options(lr=0.1))},
-            path,
-        )
+        rates = {"lr": np.cos(0.5), "weight_decay": np.float64(0.05)}
+        rest = {"optimizer": {"state": {}, "param_groups": [rates]}, "epoch": 9}
+        config = options(n_embd=200, model_path=Path("runs/model"), tuning=options(lr=0.1))
+        torch.save({"model": Gram(depth=3).state_dict() | spare, "cf": config} | rest, path)
 
 
 def write_motion_adapter(folder: Path) -> None:

@@ -115,6 +115,7 @@ def slurm():
         (folder / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         environment = {"PATH": PATH, "SLURM_CONF": str(folder / "slurm.conf"), "GLOO_SOCKET_IFNAME": "lo"}
+        environment["ACCELERATE_USE_CPU"] = "true"  # Or each job would refuse its GPU.
         node = subprocess.Popen([*unshare, "sh", "-ec", START], cwd=folder, env=os.environ | environment)
         try:
             wait_until((folder / "started").exists, 30)

@@ -7,7 +7,7 @@ __all__ = ['Batch', 'Fold', 'CHECKPOINT_SECONDS', 'CHECKPOINT_SHARE', 'RunningAv
            'Schedule', 'make_optimizer', 'learning_rates', 'shuffled', 'held_out_loss', 'one_epoch',
            'one_epoch_together', 'History', 'train', 'train_and_refit']
 
-# %% ../../nbs/core/09_training.ipynb #a697d4f3
+# %% ../../nbs/core/09_training.ipynb #b94e61d9
 import math
 import time
 from collections import defaultdict
@@ -28,26 +28,26 @@ from .errors import Stopped
 from .progress import log, progress
 from .settings import DecoderSettings
 from .store import work_entry
-from .tensors import device, from_main, processes, seeded, team_size
+from .tensors import device, from_main, has_bfloat16, processes, seeded, team_size
 
-# %% ../../nbs/core/09_training.ipynb #17b431c9
+# %% ../../nbs/core/09_training.ipynb #e8dd98a3
 class RunningAverage:
-    "An exponential average of `weights`."
+    "An exponential average of `weights`. With a `decay` of 0 it is the weights, and takes no memory."
 
     def __init__(self, weights: list[Tensor], decay: float) -> None:
         self.weights, self.decay, self.steps = weights, decay, 0
-        self.averages = [weight.detach().clone() for weight in weights]
+        self.averages = [weight.detach().clone() for weight in weights] if decay else []
 
     def update(self) -> None:
-        get_ema_multi_avg_fn(min(self.decay, self.steps / (self.steps + 9)))(
-            self.averages, self.weights, None
-        )
+        if self.averages:
+            decay = min(self.decay, self.steps / (self.steps + 9))
+            get_ema_multi_avg_fn(decay)(self.averages, self.weights, None)
         self.steps += 1
 
     def swap(self) -> None:
         "Put the averages in the model, or the weights back."
-        for position, weight in enumerate(self.weights):
-            weight.data, self.averages[position] = self.averages[position], weight.data
+        for position, average in enumerate(self.averages):
+            self.weights[position].data, self.averages[position] = average, self.weights[position].data
 
 # %% ../../nbs/core/09_training.ipynb #246fba9a
 def random_state() -> dict[str, Tensor]:
@@ -144,7 +144,7 @@ def learning_rates(optimizer: torch.optim.Optimizer, steps: int, taken: int) -> 
 
     return LambdaLR(optimizer, factor, last_epoch=taken - 1)
 
-# %% ../../nbs/core/09_training.ipynb #37a9136d
+# %% ../../nbs/core/09_training.ipynb #c9fa49b8
 def shuffled(rows: np.ndarray, classes: Tensor | None) -> np.ndarray:
     "As many rows in a random order. With `classes`, they take turns, and a small one repeats."
     rows = rows[torch.randperm(len(rows)).numpy()]
@@ -174,12 +174,7 @@ def held_out_loss(state: TrainingState, data: Batch, rows: np.ndarray, size: int
     state.objective.train()
     return float(total / len(rows))
 
-
-def _uses_bfloat16(schedule: Schedule) -> bool:
-    on_cuda = schedule.half_precision and device().type == "cuda"
-    return on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-
-# %% ../../nbs/core/09_training.ipynb #ee41299c
+# %% ../../nbs/core/09_training.ipynb #7c031a28
 def one_epoch(
     state: TrainingState, network: nn.Module, data: Batch, rows: np.ndarray, schedule: Schedule
 ) -> Tensor:
@@ -187,14 +182,15 @@ def one_epoch(
     optimizer, average, losses = state.optimizer, state.average, []
     batches = _batches(data, rows, schedule.batch_size)
     rates = learning_rates(optimizer, schedule.epochs * len(batches), average.steps)
-    autocast = torch.autocast(device().type, torch.bfloat16) if _uses_bfloat16(schedule) else nullcontext()
+    half = schedule.half_precision and has_bfloat16()
+    autocast = torch.autocast(device().type, torch.bfloat16) if half else nullcontext()
     for batch in batches:
         with autocast:
             loss = network({key: value[batch] for key, value in data.items()})
-        optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(average.weights, 1.0)
         optimizer.step()
+        optimizer.zero_grad()  # Gradients take as much memory as the weights.
         rates.step()
         average.update()
         losses.append(loss.detach())
@@ -226,7 +222,7 @@ class History:
     def best_epoch(self) -> int:
         return int(np.argmin(self.held_out))
 
-# %% ../../nbs/core/09_training.ipynb #34b814cc
+# %% ../../nbs/core/09_training.ipynb #d741b024
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 20.0, 0.05
 
 
@@ -265,7 +261,8 @@ def _epochs(
                 break
             bar.set_postfix_str(status, refresh=False)
             yield
-    largest = [float(weight.abs().max()) for weight in state.average.averages if weight.numel()]
+    weights = state.average.averages or state.average.weights
+    largest = [float(weight.detach().abs().max()) for weight in weights if weight.numel()]
     _require_finite(largest, name, last, schedule)
 
 
@@ -285,7 +282,7 @@ def train(
         saved,
         save,
     ):
-        objective.to(device()).train()
+        objective.to(device()).train().zero_grad()
         optimizer, history = make_optimizer(objective, schedule), History(start=start)
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         losses = {"training": history.training, "held_out": history.held_out}

@@ -87,7 +87,7 @@ class Gram(nn.Module):
         taps = [project(outputs[2 * number]) for number, project in enumerate(self.proj_layers)]
         return self.norm((self.proj_weights.softmax(0) * torch.stack([*taps, tokens])).sum(0))[:, 1:]
 
-# %% ../../nbs/models/03_backbones.ipynb #426c6a96
+# %% ../../nbs/models/03_backbones.ipynb #e4b21092
 Shape = dict[str, Any]  # A network's own sizes, such as its depth.
 
 
@@ -98,19 +98,34 @@ def _braindecode() -> Any:
     return braindecode.models
 
 
+class _Unread:
+    "Takes the place of what a checkpoint holds beside its weights, so that none of that is ever built."
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+# Gram's code also saves learning rates as NumPy numbers, and its options, with a path, in an addict.Dict.
+_BESIDE_WEIGHTS: list[Any] = [
+    (OrderedDict, "addict.addict.Dict"),
+    *((_Unread, f"numpy.{name}") for name in ("dtype", "core.multiarray.scalar", "_core.multiarray.scalar")),
+    *((_Unread, f"pathlib.{name}Path") for name in ("Posix", "Windows", "_local.Posix", "_local.Windows")),
+]
+
+
 def _read_weights(file: Path) -> Any:
     try:
         if file.suffix == ".safetensors":
             return safetensors.torch.load_file(file)
-        # Gram's checkpoint keeps its training options in an addict.Dict, which is read as a plain mapping.
-        with torch.serialization.safe_globals([(OrderedDict, "addict.addict.Dict")]):
+        with torch.serialization.safe_globals(_BESIDE_WEIGHTS):
             return torch.load(file, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
         raise InputError(
             f"{file} cannot be read as plain weights ({type(error).__name__}). Fetch it again."
         ) from None
 
-
+# %% ../../nbs/models/03_backbones.ipynb #5bec40e2
 class Backbone(nn.Module, ABC):
     "A foundation model for `channels` and whole `seconds`. It maps its own kind of input to tokens."
 

@@ -42,7 +42,7 @@ def channel_matrix(
         }
     return list(rows), torch.stack(list(rows.values())) if rows else torch.empty(0, len(names))
 
-# %% ../../nbs/models/04_foundation.ipynb #ab9d3176
+# %% ../../nbs/models/04_foundation.ipynb #b27fb17c
 def encoder_weights(settings: DecoderSettings) -> str | None:
     "The name of the foundation model's files, if the settings call for any."
     if settings.encoder not in BACKBONES or not (settings.pretrained or settings.encoder_model):
@@ -132,11 +132,14 @@ class FoundationEncoder(Encoder):
 
     def converted(self, signals: Tensor) -> Tensor:
         "What the backbone is given."
-        signals = self.mixing @ (signals - signals.mean(-1, keepdim=True)) @ self.resampling
-        return signals / (
-            self.backbone.unit
-            or signals[..., : self.samples].abs().quantile(0.95, -1, keepdim=True).clamp(min=1e-12)
-        )
+        # In bfloat16 this would lose small waves, and CUDA's quantile and Fourier transform would refuse it.
+        with torch.autocast(signals.device.type, enabled=False):
+            signals = self.mixing @ (signals - signals.mean(-1, keepdim=True)) @ self.resampling
+            if self.backbone.unit:
+                return signals / self.backbone.unit
+            return signals / signals[..., : self.samples].abs().quantile(0.95, -1, keepdim=True).clamp(
+                min=1e-12
+            )
 
     def forward(self, signals: Tensor) -> Tensor:
         return self.head(self.backbone(self.converted(signals)))

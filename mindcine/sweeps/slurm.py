@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['slurm_parameters', 'require_slurm', 'SlurmTask', 'queued_jobs', 'run_on_slurm']
 
-# %% ../../nbs/sweeps/02_slurm.ipynb #5ea56e16
+# %% ../../nbs/sweeps/02_slurm.ipynb #826c487d
 import json
 import re
 import shutil
@@ -22,6 +22,7 @@ from ..core.errors import InputError, listing
 from ..core.files import write_text
 from ..core.progress import log
 from ..core.settings import Settings
+from ..core.tensors import require_gpu
 from .jobs import Job, run_job
 
 # %% ../../nbs/sweeps/02_slurm.ipynb #439c97f1
@@ -55,26 +56,34 @@ def require_slurm(out: Path) -> None:
             "Slurm's commands are not on this machine. Use a login node, or leave out --cluster."
         )
 
-# %% ../../nbs/sweeps/02_slurm.ipynb #b35bb263
+# %% ../../nbs/sweeps/02_slurm.ipynb #9a25f42a
 def _cause_file(job: Job) -> Path:
     return job.log.with_suffix(".failed")
+
+
+def _gpu_fault(number: int) -> str | None:
+    try:
+        require_gpu(number)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 class SlurmTask(submitit.helpers.Checkpointable):
     "What runs on a node."
 
-    def __call__(self, job: Job) -> None:
+    def __call__(self, job: Job, gpus: int) -> None:
         place = submitit.JobEnvironment()
         if place.num_tasks > 1:
             submitit.helpers.TorchDistributedEnvironment().export(
                 set_cuda_visible_devices=False, overwrite=True
             )
-        if cause := run_job(job):
+        if cause := (gpus and _gpu_fault(place.local_rank)) or run_job(job):
             if not _cause_file(job).exists():  # Of several processes, the first to fail knows why.
                 write_text(_cause_file(job), cause)
             raise SystemExit(1)
 
-# %% ../../nbs/sweeps/02_slurm.ipynb #7473ebc7
+# %% ../../nbs/sweeps/02_slurm.ipynb #96ae36a8
 _LONGEST_ARRAY = 1000  # Slurm's default limit.
 
 
@@ -124,7 +133,9 @@ def _submit(jobs: Sequence[Job], out: Path, settings: Settings, queued: dict[str
         for job in array:
             _cause_file(job).unlink(missing_ok=True)
         try:
-            numbers = [task.job_id for task in executor.map_array(SlurmTask(), array)]
+            numbers = [
+                task.job_id for task in executor.map_array(SlurmTask(), array, [settings.gpus] * len(array))
+            ]
         except submitit.core.utils.FailedJobError as error:
             advice = "Check the settings partition, account, time, memory, cpus and gpus."
             raise InputError(f"Slurm refused the jobs. {advice} It said: {str(error).strip()}") from None

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['keyframe', 'is_open_clip', 'image_embeddings', 'text_embeddings', 'depth_maps', 'write_captions', 'text_conditions']
 
-# %% ../../nbs/targets/01_embeddings.ipynb #99d1d879
+# %% ../../nbs/targets/01_embeddings.ipynb #fdcff948
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ..core.errors import InputError, require_extra
 from ..core.progress import progress
 from ..core.store import array_digest, cache_key, cached, fill_cache, read_cached
 from ..core.tensors import device, in_batches
-from .frozen import FrozenModel
+from .frozen import FrozenModel, UnusableModel
 
-# %% ../../nbs/targets/01_embeddings.ipynb #0ecf05da
+# %% ../../nbs/targets/01_embeddings.ipynb #24da7481
 _BATCH = 8
 
 
@@ -35,10 +35,8 @@ def keyframe(clip: np.ndarray) -> np.ndarray:
 
 
 def is_open_clip(frozen: FrozenModel) -> bool:
-    "Whether the model is in open_clip's layout. If so, that library must be installed."
-    if found := (frozen.path / "open_clip_config.json").exists():
-        require_extra("open_clip", "large")
-    return found
+    "Whether the model is in open_clip's layout."
+    return (frozen.path / "open_clip_config.json").exists()
 
 
 def _open_clip(frozen: FrozenModel) -> tuple[Any, Any, Any]:
@@ -47,7 +45,7 @@ def _open_clip(frozen: FrozenModel) -> tuple[Any, Any, Any]:
     try:
         model, transform = open_clip.create_model_from_pretrained(f"local-dir:{frozen.path}", device=device())
     except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"The model {frozen.name} cannot be loaded: {error}") from None
+        raise UnusableModel(f"The model {frozen.name} cannot be loaded: {error}") from None
     return model.eval().requires_grad_(False), transform, open_clip.get_tokenizer(f"local-dir:{frozen.path}")
 
 
@@ -143,12 +141,19 @@ def depth_maps(frames: Sequence[np.ndarray], frozen: FrozenModel) -> list[np.nda
     maps = _one_by_one("Estimating depth", frames, frozen, _depth_model)
     return [grey[..., None].expand(-1, -1, 3).numpy() for grey in maps]
 
-# %% ../../nbs/targets/01_embeddings.ipynb #b9603f57
-def _caption_model(frozen: FrozenModel) -> Callable[[np.ndarray], Tensor]:
+# %% ../../nbs/targets/01_embeddings.ipynb #41d0905b
+def _caption_model(frozen: FrozenModel, offload: bool) -> Callable[[np.ndarray], Tensor]:
+    from accelerate import cpu_offload
     from transformers import Blip2ForConditionalGeneration
 
     dtype = torch.float32 if device().type == "cpu" else torch.float16
-    model = frozen.load(Blip2ForConditionalGeneration, dtype=dtype)
+    model = frozen.load(
+        Blip2ForConditionalGeneration, to=torch.device("cpu") if offload else None, dtype=dtype
+    )
+    if offload:  # Part by part, because `generate` reads the queries itself, and never calls the whole model.
+        model.query_tokens = torch.nn.Parameter(model.query_tokens.to(device()), requires_grad=False)
+        for part in model.children():
+            cpu_offload(part, device())
     processor, tokenizer = frozen.image_processor(), frozen.tokenizer()
     # The output starts with the prompt, which is one placeholder for each query and a start token.
     prompt = model.config.num_query_tokens + 1 if model.config.use_decoder_only_language_model else 0
@@ -163,9 +168,9 @@ def _caption_model(frozen: FrozenModel) -> Callable[[np.ndarray], Tensor]:
     return describe
 
 
-def write_captions(frames: Sequence[np.ndarray], frozen: FrozenModel) -> list[str]:
-    "BLIP-2's description of each frame."
-    texts = _one_by_one("Captioning", frames, frozen, _caption_model)
+def write_captions(frames: Sequence[np.ndarray], frozen: FrozenModel, offload: bool = False) -> list[str]:
+    "BLIP-2's description of each frame. With `offload`, each layer is on the GPU only while it runs."
+    texts = _one_by_one("Captioning", frames, frozen, partial(_caption_model, offload=offload))
     return [bytes(text.tolist()).decode().strip() for text in texts]
 
 # %% ../../nbs/targets/01_embeddings.ipynb #7e71dfce
