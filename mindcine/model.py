@@ -88,14 +88,11 @@ def _parts(model: "Model") -> nn.Module:
         raise InputError("This model has not been fitted. Call fit(trials.train) first.")
     return model._built
 
-# %% ../nbs/02_model.ipynb #ef190413
-def _clips(trials: Trials, window: Window, settings: Settings) -> Clips:
-    return Clips(trials, frame_times(window.duration, settings.fps), settings.size)
-
-
+# %% ../nbs/02_model.ipynb #348544c6
 def clips(self: "Model", trials: Trials) -> Clips:
     "What `trials` showed, at this model's size and rate."
-    return _clips(trials, self.layout.window, self.settings)
+    fps = self.settings.fps
+    return Clips(trials, frame_times(self.layout.frames / fps, fps), self.settings.size)
 
 
 def targets(self: "Model", trials: Trials) -> Targets:
@@ -150,18 +147,15 @@ def _sizes_of_rows(training: Training) -> dict[str, Any]:
         window=training.window, subjects=subjects, aligned=aligned, imagery=bool(len(training.imagined))
     )
 
-# %% ../nbs/02_model.ipynb #f8a86ba5
+# %% ../nbs/02_model.ipynb #e55eaf26
 def _learn_stimuli(
     training: Training, settings: Settings, names: Mapping[str, str]
 ) -> tuple[Layout, dict[str, Any], Targets | None]:
     "The part of a layout that the stimuli decide, the parts that were fitted to them, and their targets."
     if not training.seen.shown.any():
         return Layout(window=training.window), {}, None
-    clips, codec, bases = (
-        _clips(training.seen, training.window, settings),
-        make_codec(settings),
-        TargetBases(),
-    )
+    clips = Clips(training.seen, frame_times(training.window.duration, settings.fps), settings.size)
+    codec, bases = make_codec(settings), TargetBases()
     with seeded(settings.seed):
         own = settings.decoder == "fluxbrain" and settings.video_autoencoder
         autoencoder = VideoAutoencoder(settings) if own else None
@@ -326,7 +320,7 @@ def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Pre
         fields["latents"] = self.codec.encode_clips(self.autoencoder.frames(fields["latents"]))
     return Prediction(**fields)
 
-# %% ../nbs/02_model.ipynb #405313a4
+# %% ../nbs/02_model.ipynb #ac9caf37
 def semantic_part(self: "Model", prediction: Prediction) -> Prediction:
     "What labels and confidence are read from: the condition, unless this model does not predict one."
     published_fluxbrain = not (MODALITIES[self.layout.window.modality].over_time or self.settings.linear_path)
@@ -345,6 +339,14 @@ def _labels(self: "Model", prediction: Prediction) -> list[str] | None:
     return [self.classes[number] for number in prediction.classes.argmax(1).tolist()]
 
 
+def _embeddings(model: "Model", prediction: Prediction) -> np.ndarray:
+    "Each trial's coordinates in the basis of the training targets."
+    if prediction.condition is not None:
+        return in_batches(model.bases.condition.project, prediction.condition.flatten(1)).numpy()
+    project = (lambda rows: rows) if model.autoencoder else model.bases.latents.project
+    return in_batches(project, prediction.latents.flatten(2)).flatten(1).numpy()
+
+
 def _notes(model: "Model") -> dict[str, str]:
     of_parts = (getattr(part, "notes", {}) for part in _parts(model).children())
     return model.notes | {heading: text for notes in of_parts for heading, text in notes.items()}
@@ -353,10 +355,11 @@ def _notes(model: "Model") -> dict[str, str]:
 def render(self: "Model", prediction: Prediction, generate: bool = True) -> Videos:
     "The videos for any prediction. Unless they are to be generated, they are the coarse ones."
     _parts(self).to(device()).eval()
-    settings, coarse = self.settings, None
+    settings, coarse, embeddings = self.settings, None, None
     if self.layout.frames:
         frames = self.codec.frames(prediction.latents)
         confidence = self.means.confidence(self.semantic_part(prediction))
+        embeddings = _embeddings(self, self.semantic_part(prediction))
     else:
         assert prediction.classes is not None
         frames = np.empty((len(prediction), 0, *settings.size[::-1], 3), np.uint8)
@@ -372,6 +375,7 @@ def render(self: "Model", prediction: Prediction, generate: bool = True) -> Vide
         settings,
         self.classes,
         notes=_notes(self),
+        embeddings=embeddings,
         fitted_with=[frozen["name"] for frozen in self.frozen.values()],
     )
 
