@@ -36,7 +36,7 @@ from ..linear.voxel_prototypes import VoxelPrototypes
 from ..models.autoencoders import MappedAutoencoder
 from ..models.prototypes import ImageryAutoencoder, class_means, prototype_logits
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #8d7a355f
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #7faf5a49
 class VoxelRidge(VoxelRegression):
     "Ridge, with one penalty for all targets."
 
@@ -53,10 +53,10 @@ def pattern(signals: Tensor) -> Tensor:
 
 def fit_classes(
     model: VoxelRegression, signals: Tensor, labels: Tensor, classes: int, folds: Sequence[Fold]
-) -> None:
-    "Fit a score for each class. A row with no label aims at an even share."
+) -> Tensor:
+    "Fit a score for each class, and return the held-out ones. A row with no label aims at an even share."
     shares = torch.where(labels[:, None] < 0, 1 / classes, F.one_hot(labels.clamp(min=0), classes))
-    model.fit(pattern(signals), shares[:, None], folds)
+    return model.fit(pattern(signals), shares[:, None], folds)
 
 
 def picture_correlation(latents: Tensor, thumbnails: Tensor) -> Merit:
@@ -80,6 +80,7 @@ class VoxelDecoder(Decoder):
     "Linear maps of the kind `regression`, from `(trials, voxels, volumes)`."
 
     regression: type[VoxelRegression] = VoxelRidge
+    retrieval = "ridge"
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)
@@ -103,9 +104,11 @@ class VoxelDecoder(Decoder):
             views = [self.by_volume(view) for view in blurred_views(goals["thumbnails"])]
             merit = picture_correlation(goals["latents"], goals["thumbnails"].flatten(2))
             held_out = self.to_latents.fit(signals.mT, self.by_volume(goals["latents"]), folds, views, merit)
+            self.held_out = self.by_frame(held_out[folds[0][1]])
         if self.has_semantic:
-            self.to_condition.fit(pattern(signals), goals["condition"][:, None], folds)
-        if self.has_classes:
+            conditions = self.to_condition.fit(pattern(signals), goals["condition"][:, None], folds)
+            self.held_out_condition = conditions[folds[0][1], 0]
+        if self.has_classes or self.layout.imagery:
             fit_classes(self.to_classes, signals, goals["label"], self.layout.classes, folds)
         return held_out
 
@@ -239,9 +242,11 @@ class _Imagined(_Networked):
         "`(2, trials, classes)`: the scores of the decoders trained on seen trials only, and on imagined trials only."
         return torch.stack([decoder.to_classes(pattern(signals))[:, 0] for decoder in (self._seen[0], self)])
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #0b5a5f7e
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #dde1bb64
 class PublishedFluxBrain(_Seen):
     "Section 2 of the FluxBrain paper."
+
+    gives_probabilities, retrieval = True, "latents"
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)
@@ -285,15 +290,15 @@ class PublishedImagery(_Imagined):
         seen = self._seen[0]
         return seen.by_frame(seen.network.map(self.embed(signals))[:, None])
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #1a2568cd
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #9e281c7d
 class LinearFluxBrain(_Seen):
     "The inverted encoding model, which FluxBrain's network corrects."
 
-    start = "the linear path"
+    start, retrieval = "the linear path", "likelihood"
 
     def fit(self, signals: Tensor, goals: Batch, folds: Sequence[Fold]) -> dict[str, History]:
         held_out = self.fit_linear(signals, goals, folds)
-        for name in goals.keys() & {"latents", "condition"} if self.has_classes else ():
+        for name in goals.keys() & {"latents", "condition"} if self.layout.imagery else ():
             setattr(self.by_class, name, class_means(goals[name], goals["label"], self.layout.classes))
         if self.has_perceptual:
             self._scale(signals.mT, self.by_volume(goals["latents"]), folds[0])

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['class_means', 'prototype_logits', 'ImageryAutoencoder']
 
-# %% ../../nbs/models/09_prototypes.ipynb #38a561e0
-import torch
+# %% ../../nbs/models/09_prototypes.ipynb #c8c00ceb
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.training import Batch
 from .autoencoders import MappedAutoencoder
 
-# %% ../../nbs/models/09_prototypes.ipynb #ac33c433
+# %% ../../nbs/models/09_prototypes.ipynb #9b2ec925
 def class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:
-    "The mean of `values` for each class. A label of -1 belongs to none."
-    return torch.stack([values[labels == label].mean(0) for label in range(classes)])
+    "The mean of `values` for each class, or NaN for one with no rows. A label of -1 belongs to none."
+    sums = values.new_zeros(classes + 1, *values.shape[1:]).index_add_(0, labels + 1, values)[1:]
+    return sums / (labels + 1).bincount(minlength=classes + 1)[1:].view(-1, *[1] * (values.ndim - 1))
 
 
 def prototype_logits(embeddings: Tensor, prototypes: Tensor) -> Tensor:
