@@ -6,7 +6,7 @@
 __all__ = ['Computation', 'Saver', 'training_settings', 'content_digest', 'cache_key', 'array_digest', 'Store', 'fill_cache',
            'read_cached', 'cached', 'working_in', 'work_entry', 'kept']
 
-# %% ../../nbs/core/04_store.ipynb #ea730900
+# %% ../../nbs/core/04_store.ipynb #8a23080f
 import hashlib
 import json
 import os
@@ -21,7 +21,6 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 import safetensors.torch
 import torch
 from platformdirs import user_cache_path
@@ -153,7 +152,7 @@ class Store:
         "Make other processes wait for `key`. They say that they are waiting for `what`."
         return locked(self.folder / "locks" / key, what)
 
-# %% ../../nbs/core/04_store.ipynb #1baf80da
+# %% ../../nbs/core/04_store.ipynb #5e340980
 Computation = Callable[[list[int]], Iterable[tuple[int, np.ndarray]]]
 
 
@@ -172,9 +171,10 @@ def fill_cache(keys: Sequence[str], compute: Computation) -> None:
                 cache.save(keys[position], {"result": torch.from_numpy(np.array(array, order="C"))})
 
 
-def read_cached(key: str) -> np.ndarray:
-    "The array that `fill_cache` stored or checked under `key`."
-    return safetensors.numpy.load_file(_cache().path(key))["result"]
+def read_cached(key: str, row: int | None = None) -> np.ndarray:
+    "The array that `fill_cache` stored or checked under `key`, or only one `row` of it."
+    with safetensors.safe_open(_cache().path(key), "np") as file:
+        return file.get_tensor("result") if row is None else file.get_slice("result")[row]
 
 
 def cached(keys: Sequence[str], compute: Computation) -> np.ndarray:
@@ -182,14 +182,14 @@ def cached(keys: Sequence[str], compute: Computation) -> np.ndarray:
     fill_cache(keys, compute)
     return np.stack([read_cached(key) for key in keys])
 
-# %% ../../nbs/core/04_store.ipynb #6b4e263f
+# %% ../../nbs/core/04_store.ipynb #31a6ed73
 _work: ContextVar[tuple[Store, Store] | None] = ContextVar("work stores", default=None)
 
 
 @contextmanager
-def working_in(folder: Path, shared: Path | None = None) -> Iterator[None]:
-    "Keep work in `folder`, and what other runs could use in `shared`."
-    token = _work.set((Store(folder), Store(shared or folder)))
+def working_in(folder: Path | None, shared: Path | None = None) -> Iterator[None]:
+    "Keep work in `folder`, and what other runs could use in `shared`. With no folder, keep nothing."
+    token = _work.set((Store(folder), Store(shared or folder)) if folder else None)
     try:
         yield
     finally:
