@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fetch_models_of_run', 'run_stages', 'read_scores', 'run']
 
-# %% ../../nbs/runs/02_run.ipynb #5b6a8753
+# %% ../../nbs/runs/02_run.ipynb #6946b27f
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -42,8 +42,9 @@ from mindcine.runs.folder import (
     study_digests,
 )
 from .report import Fitted, write_report
+from ..unused import require_used
 
-# %% ../../nbs/runs/02_run.ipynb #b4782dd9
+# %% ../../nbs/runs/02_run.ipynb #de38f2a8
 def _baselines(model: Model, trials: Trials) -> tuple[dict[str, Videos], dict[str, str]]:
     videos, left_out = (
         extra_controls(model, trials.train, trials.test) if model.settings.extra_controls else ({}, {})
@@ -129,6 +130,7 @@ def _run(study: Path, out: Path, overrides: dict[str, Any], shared: Path | None)
     seconds: dict[str, float] = {}
     with timed(seconds, "prepare"):
         trials = load(study, **overrides)
+        require_used(trials, {})
         settings = trials.train.resolve()
         folder = RunFolder(out, "run", settings, study_digests(trials) | model_digests(settings))
     stages = partial(run_stages, folder, trials, Model().fit, seconds)

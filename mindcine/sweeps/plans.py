@@ -12,16 +12,16 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from ..core.errors import InputError, suggestion
 from ..core.settings import CLUSTER_SETTINGS, OWN_SETTINGS, Settings, TextList, read_ini, validated
 from ..datasets.studies import find_dataset
 
-# %% ../../nbs/sweeps/00_plans.ipynb #efdee547
+# %% ../../nbs/sweeps/00_plans.ipynb #e704c04f
 MOST_JOBS = 10_000
 Values = dict[str, Any]
 
@@ -31,7 +31,6 @@ class Axes(BaseModel, coerce_numbers_to_str=True):
 
     subjects: TextList = ()
     seeds: TextList = ()
-    folds: Annotated[int, Field(ge=2)] | None = None
     rows: TextList = ()
     compare_with: str = ""
 
@@ -55,7 +54,7 @@ def require_few_jobs(count: int) -> None:
     if count > MOST_JOBS:
         raise InputError(f"The plan has {count:,} jobs or more, and the limit is {MOST_JOBS:,}. Split it up.")
 
-# %% ../../nbs/sweeps/00_plans.ipynb #c721d9fc
+# %% ../../nbs/sweeps/00_plans.ipynb #7683bb33
 def read_plan_file(path: Path) -> tuple[Values, dict[str, Values]]:
     "What stands under `[plan]`, and under each row's heading."
     common, rows = Values(), dict[str, Values]()
@@ -81,7 +80,7 @@ def check_plan_keys(values: Values, row: str | None = None) -> None:
     for key, value in values.items():
         if key not in known:
             raise InputError(f"Unknown setting '{key}' {place}. {suggestion(key, known)}")
-        if key in {"subject", "seed", *Axes.model_fields, *CLUSTER_SETTINGS}:
+        if key in {"subject", "seed", "folds", *Axes.model_fields, *CLUSTER_SETTINGS}:
             if row is not None:
                 raise InputError(f"{key} is given {place}, but all rows share it. Move it under [plan].")
             if "|" in str(value):

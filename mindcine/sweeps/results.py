@@ -19,7 +19,7 @@ from ..metrics.scores import PUBLISHED, SOUND, Scores
 from .jobs import Job
 from .plans import PaperTable
 
-# %% ../../nbs/sweeps/03_results.ipynb #d605474e
+# %% ../../nbs/sweeps/03_results.ipynb #ea5027aa
 _NUMBERS = ["value", "low", "high", "null", "p"]
 
 
@@ -31,7 +31,6 @@ def tidy_results(jobs: Sequence[Job], outcomes: Mapping[str, Scores | str]) -> p
             "row": job.row,
             "subject": job.subject,
             "seed": job.seed,
-            "fold": job.fold,
             "run": f"runs/{job.name}",
         }
         if isinstance(outcome := outcomes[job.name], str):
@@ -39,7 +38,7 @@ def tidy_results(jobs: Sequence[Job], outcomes: Mapping[str, Scores | str]) -> p
         else:
             scores = [{"score": name, **score.as_json()} for name, score in outcome.ordered().items()]
             lines += [about | {"status": "finished"} | score for score in scores or [{}]]
-    columns = ["row", "subject", "seed", "fold", "score", *_NUMBERS, "status", "cause", "run"]
+    columns = ["row", "subject", "seed", "score", *_NUMBERS, "status", "cause", "run"]
     return pd.DataFrame(lines, columns=columns).astype(dict.fromkeys(_NUMBERS, float))
 
 # %% ../../nbs/sweeps/03_results.ipynb #ecd858a4

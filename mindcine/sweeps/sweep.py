@@ -38,7 +38,7 @@ from .plans import TABLES, Plan, described, find_plan
 from .results import as_latex, as_markdown, summarise_rows, tidy_results
 from .slurm import queued_jobs, require_slurm, run_on_slurm
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #55f88b8a
+# %% ../../nbs/sweeps/05_sweep.ipynb #9bae2bab
 _RECORD = "sweep.json"
 
 
@@ -54,7 +54,7 @@ def _states(jobs: Sequence[Job], out: Path) -> dict[str, str]:
     for job in jobs:
         if read_record(job.folder / RECORD):
             trials = load(job.study, **job.settings)
-            settings = trials.train.resolve()
+            settings = trials.resolve()
             if (reading := settings.model_dump_json(include={*STUDY_SETTINGS, "confounds"})) not in digests:
                 digests[reading] = study_digests(trials)
             record = RunFolder(
@@ -83,26 +83,24 @@ def list_jobs(
     found = find_plan(plan, Path(study), overrides)
     jobs = jobs_of(found, Path(study), Path(out or ""))
     states = _states(jobs, Path(out)) if out else {}
-    table = pd.DataFrame(
-        {"row": job.row, "subject": job.subject, "seed": job.seed, "fold": job.fold}
+    return pd.DataFrame(
+        {"row": job.row, "subject": job.subject, "seed": job.seed}
         | {"state": states.get(job.name, "new"), "settings": described(found.rows[job.row])}
         for job in jobs
     )
-    return table.dropna(axis="columns", how="all")
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #c1b5a90d
+# %% ../../nbs/sweeps/05_sweep.ipynb #3b57da6b
 def _notes(plan: Plan, jobs: Sequence[Job], study: Path) -> list[str]:
     "What a reader needs to know of the tables, wherever they are shown."
     settings = common_settings(plan, study)
     common = {key: value for key, value in plan.common.items() if key not in CLUSTER_SETTINGS}
-    subjects, seeds, folds = (
-        len({getattr(job, axis) for job in jobs}) for axis in ("subject", "seed", "fold")
-    )
+    subjects, seeds = len({job.subject for job in jobs}), len({job.seed for job in jobs})
     notes = [f"Data: {settings.description.rstrip('.')}."] if settings.description else []
+    notes += ["The data are simulated."] * settings.simulated
     if any("random-weights-" in str(value) for job in jobs for value in job.settings.values()):
         notes.append("Some models are stand-ins with random weights, so these scores mean nothing.")
     notes.append(
-        f"Each figure is a mean over subjects ({subjects}), each averaged over seeds ({seeds}) and folds ({folds}). "
+        f"Each figure is a mean over subjects ({subjects}), each averaged over seeds ({seeds}). "
         f"The null is the score against other trials' stimuli. The difference is from the row {plan.reference}. "
         "Each p is from a two-sided paired t-test across subjects, Holm-corrected across rows for the differences."
     )
