@@ -7,7 +7,7 @@ __all__ = ['clips', 'targets', 'trial_digests', 'trial_groups', 'fit_decoder', '
            'decoders_for', 'predict', 'semantic_part', 'embeddings', 'render', 'reconstruct', 'CannotSave', 'save',
            'Model', 'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/03_model.ipynb #a841bbe4
+# %% ../nbs/03_model.ipynb #8bcf2fc6
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
@@ -40,6 +40,7 @@ from .data.stimuli import Clips, frame_times
 from .data.trials import Trials
 from .datasets.studies import STUDY_SETTINGS
 from .decoders.decoder import ClassMeans, Decoder
+from .decoders.labels import Labeller, Rows, labeller_for
 from .decoders.mindcine import MindCineDecoder
 from .generate.generator import Generator, NoGenerator
 from .models.autoencoders import VideoAutoencoder
@@ -59,7 +60,7 @@ from .targets.frozen import find_model
 from .targets.targets import TargetBases, Targets, compute_targets
 from .unused import idle_settings, refuse_idle, require_used
 
-# %% ../nbs/03_model.ipynb #610d0b56
+# %% ../nbs/03_model.ipynb #bcd52d10
 _Model = TypeVar("_Model", bound="Model")
 _OF_STIMULI = ("codec", "autoencoder", "bases", "means", "generator")  # The parts that never see a signal.
 
@@ -72,6 +73,7 @@ def _build(model: _Model, settings: Settings, layout: Layout, fitted: Mapping[st
         "means": ClassMeans,
         "decoder": lambda: make_decoder(layout, settings),
         "imagery": lambda: model.decoder.imagery_decoder() if layout.imagery else None,
+        "labeller": lambda: Labeller(layout, settings.only(DecoderSettings)) if layout.labeller else None,
         "generator": lambda: make_generator(layout, settings),
     }
     for name, make in makers.items():
@@ -167,7 +169,7 @@ def _learn_stimuli(
     layout = layout.model_copy(update={"codec_shape": tuple(targets.truth.latents.shape[2:]) if own else ()})
     return layout, dict(codec=codec, autoencoder=autoencoder, bases=bases), targets
 
-# %% ../nbs/03_model.ipynb #8b4feb56
+# %% ../nbs/03_model.ipynb #729d89d3
 def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str, Tensor]:
     goals = {
         "label": torch.tensor(pd.Index(model.classes).get_indexer(trials.table.label)),
@@ -181,9 +183,32 @@ def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str,
     return goals
 
 
-def _train_decoders(model: "Model", training: Training, targets: Targets | None, *trained: Any) -> None:
+def _train_decoders(
+    model: "Model", training: Training, targets: Targets | None, trained: "Model | None" = None
+) -> None:
     seen, imagined, goals = training.seen, training.imagined, _goals(model, training.seen, targets)
-    model.curves = model.decoder.fit(training.signals, goals, seen.tuning_folds(model.settings), *trained)
+    if not (model.layout.frames or model.labeller or model.decoder.has_classes):
+        raise InputError(
+            "This study has no stimuli, so only its labels can be decoded. That takes two classes or more, "
+            "and linear_path = true or a decoder that scores classes."
+        )
+    model.curves = model.decoder.fit(
+        training.signals, goals, seen.tuning_folds(model.settings), *([trained.decoder] if trained else [])
+    )
+    if model.labeller:
+        rows = None
+        if len(imagined) and model.imagery is None:
+            rows = Rows(
+                model.signals(imagined),
+                None,
+                _goals(model, imagined, None),
+                imagined.tuning_folds(model.settings),
+            )
+        model.labeller.fit(
+            Rows(training.signals, None, goals, seen.tuning_folds(model.settings)),
+            rows,
+            trained.labeller if trained else None,
+        )
     if model.imagery is not None:
         goals = _goals(model, imagined, None) | {
             "seen_signals": training.signals,
@@ -193,7 +218,7 @@ def _train_decoders(model: "Model", training: Training, targets: Targets | None,
             model.signals(imagined), goals, imagined.tuning_folds(model.settings)
         )
 
-# %% ../nbs/03_model.ipynb #cf132466
+# %% ../nbs/03_model.ipynb #00efde9a
 def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
     "The first three steps. Returns the fourth."
     settings, loaded = trials.resolve(self.overrides), trials.resolve()
@@ -210,6 +235,7 @@ def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
             job: {"name": name, "version": find_model(name).version} for job, name in names.items()
         }
         sizes = _sizes_of_rows(training) | {"classes": len(self.classes)}
+        sizes["labeller"] = labeller_for(settings, len(self.classes))
         if "encoder" in names and settings.encoder in BACKBONES:
             sizes["encoder_shape"] = checked_encoder_shape(
                 Layout.model_validate(sizes), settings, training.signals
@@ -238,13 +264,15 @@ def fit(self: _Model, trials: Trials) -> _Model:
     fit_decoder(self, trials)()
     return self
 
-# %% ../nbs/03_model.ipynb #2f7d6666
-def _refitted(model: _Model, trials: Trials, settings: Settings, *trained: Decoder) -> _Model:
+# %% ../nbs/03_model.ipynb #e7136826
+def _refitted(model: _Model, trials: Trials, settings: Settings, adapting: bool = False) -> _Model:
     other = copy(model)
     other.seconds = {}
     with timed(other.seconds, "prepare"):
-        training = _admit(other, trials, settings, model.layout.window if trained else None)
-        sizes = _sizes_of_rows(training) | ({"aligned": True} if trained else {})
+        training = _admit(other, trials, settings, model.layout.window if adapting else None)
+        sizes = _sizes_of_rows(training) | (
+            {"aligned": True} if adapting else {"labeller": labeller_for(settings, len(model.classes))}
+        )
         _build(
             other,
             settings,
@@ -253,7 +281,7 @@ def _refitted(model: _Model, trials: Trials, settings: Settings, *trained: Decod
         )
         targets = other.targets(training.seen) if other.layout.frames else None
     with timed(other.seconds, "train"):
-        _train_decoders(other, training, targets, *trained)
+        _train_decoders(other, training, targets, model if adapting else None)
     return other
 
 
@@ -282,9 +310,9 @@ def adapt(self: _Model, trials: Trials) -> _Model:
     if not isinstance(self.decoder, MindCineDecoder) or self.layout.window.band_power:
         raise InputError("Only a model of raw EEG with decoder = mindcine can be adapted. Train a new one.")
     of_study = trials.resolve().model_dump(include={*STUDY_SETTINGS, "description", "simulated"})
-    return _refitted(self, trials, self.settings.model_copy(update=of_study), self.decoder)
+    return _refitted(self, trials, self.settings.model_copy(update=of_study), adapting=True)
 
-# %% ../nbs/03_model.ipynb #3bd9fd22
+# %% ../nbs/03_model.ipynb #7574a435
 def signals(self: "Model", trials: Trials) -> Tensor:
     "The signals of `trials`, cleaned as the training trials' were."
     _parts(self)
@@ -315,7 +343,11 @@ def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Pre
     for (subject, condition), rows in trials.table.groupby(["subject", "condition"]).indices.items():
         own = signals if len(rows) == len(signals) else signals[rows]
         for decoder in (decoders := self.decoders_for(subject, condition)):
-            for name, values in vars(decoder.predict(own, self.bases)).items():
+            predicted = decoder.predict(own, self.bases)
+            if self.labeller and decoder is not self.imagery:
+                classes = self.labeller.probabilities(own, None, decoder.subject, condition)
+                predicted = self.labeller.labelled(predicted, classes, condition, self.bases)
+            for name, values in vars(predicted).items():
                 if values is not None:
                     total = fields.setdefault(name, torch.zeros(len(signals), *values.shape[1:]))
                     total[rows] += values / len(decoders)
@@ -323,7 +355,7 @@ def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Pre
         fields["latents"] = self.codec.encode_clips(self.autoencoder.frames(fields["latents"]))
     return Prediction(**fields)
 
-# %% ../nbs/03_model.ipynb #2e837e3a
+# %% ../nbs/03_model.ipynb #e1f7af63
 def semantic_part(self: "Model", prediction: Prediction) -> Prediction:
     "What labels and confidence are read from: the condition, unless this model does not predict one."
     published_fluxbrain = not (MODALITIES[self.layout.window.modality].over_time or self.settings.linear_path)
@@ -350,6 +382,12 @@ def embeddings(model: "Model", prediction: Prediction) -> np.ndarray:
         return in_batches(model.bases.condition.project, prediction.condition.flatten(1)).numpy()
     project = (lambda rows: rows) if model.autoencoder else model.bases.latents.project
     return in_batches(project, prediction.latents.flatten(2)).flatten(1).numpy()
+
+
+def _probabilities(model: "Model", prediction: Prediction) -> np.ndarray | None:
+    if prediction.classes is None or not (model.labeller or model.decoder.gives_probabilities):
+        return None
+    return prediction.classes.numpy()
 
 
 def _notes(model: "Model") -> dict[str, str]:
@@ -379,16 +417,20 @@ def render(self: "Model", prediction: Prediction, generate: bool = True) -> Vide
         confidence,
         settings,
         self.classes,
+        probabilities=_probabilities(self, prediction),
         notes=_notes(self),
         embeddings=embeddings,
         fitted_with=[frozen["name"] for frozen in self.frozen.values()],
     )
 
 
-def _imagery_baselines(self: "Model", signals: Tensor) -> dict[str, list[str]]:
-    if (imagery := self.imagery) is None:
+def _imagery_baselines(self: "Model", trials: Trials, signals: Tensor) -> dict[str, list[str]]:
+    if (imagery := self.imagery) is not None:
+        numbers = in_batches(lambda batch: imagery.single_conditions(batch).argmax(-1).T, signals)
+    elif self.layout.imagery and self.labeller:
+        numbers = self.labeller.single_conditions(signals, None, trials.table.subject.tolist()).argmax(-1).T
+    else:
         return {}
-    numbers = in_batches(lambda batch: imagery.single_conditions(batch).argmax(-1).T, signals)
     seen_only, imagined_only = np.array(self.classes)[numbers.numpy()].T.tolist()
     return {"seen trials only": seen_only, "imagined trials only": imagined_only}
 
@@ -402,7 +444,7 @@ def reconstruct(self: "Model", trials: Trials, generate: bool = True) -> Videos:
         trained_on=sum(
             digest in self.fitted_trials or group in self._fitted_groups for digest, group in marks
         ),
-        imagery_baselines=_imagery_baselines(self, signals),
+        imagery_baselines=_imagery_baselines(self, trials, signals),
     )
 
 # %% ../nbs/03_model.ipynb #d86ff6a1
@@ -450,7 +492,7 @@ def save(self: "Model", folder: str | Path) -> None:
     }
     write_model(Path(folder), description, weights)
 
-# %% ../nbs/03_model.ipynb #f670f00f
+# %% ../nbs/03_model.ipynb #c3fed8c9
 class Model:
     "From recordings to video. Keywords are settings, which win over the preset's and the study's."
 
@@ -462,6 +504,7 @@ class Model:
     means: ClassMeans
     decoder: Decoder
     imagery: Any  # A decoder of imagined trials, if there were any to learn from.
+    labeller: Labeller | None
     generator: Generator
 
     def __init__(self, preset: str | None = None, **overrides: Any) -> None:

@@ -27,7 +27,7 @@ class Prediction:
         "One vector a trial: its condition, or its latents if there is none."
         return (self.latents if self.condition is None else self.condition).flatten(1)
 
-# %% ../../nbs/core/06_prediction.ipynb #f28134e1
+# %% ../../nbs/core/06_prediction.ipynb #850112c6
 class Window(BaseModel):
     "The stretch of signal that a decoder sees for each trial."
 
@@ -67,6 +67,7 @@ class Layout(BaseModel):
     aligned: bool = False  # Whether each subject's EEG passes through an input layer of its own.
     imagery: bool = False  # Whether there were imagined trials to learn from.
     codec_shape: tuple[int, ...] = ()  # The generator's latent, where the decoder has a space of its own.
+    labeller: str = ""  # What gives the labels, if not the decoder.
     retrieval: str = ""  # How candidate stimuli are scored, if not by the predicted latents alone.
     # The rest is empty for a model that has no semantic module.
     condition_shape: tuple[int, ...] = ()
