@@ -7,7 +7,7 @@ __all__ = ['clips', 'targets', 'trial_digests', 'trial_groups', 'fit_decoder', '
            'decoders_for', 'predict', 'semantic_part', 'embeddings', 'render', 'reconstruct', 'CannotSave', 'save',
            'Model', 'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/03_model.ipynb #8bcf2fc6
+# %% ../nbs/03_model.ipynb #0463c0ef
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
@@ -28,6 +28,7 @@ from mindcine.core.settings import (
     DecoderSettings,
     SamplerSettings,
     Settings,
+    pretraining_band,
     resolve_settings,
 )
 from .core.storage import read_model, write_model
@@ -52,11 +53,11 @@ from mindcine.parts import (
     make_decoder,
     make_generator,
     own_parts,
-    require_same_models,
+    with_recorded_models,
 )
 from .recordings.modality import MODALITIES
 from .targets.codec import Codec
-from .targets.frozen import find_model
+from .targets.frozen import find_model, name_of_version
 from .targets.targets import TargetBases, Targets, compute_targets
 from .unused import idle_settings, refuse_idle, require_used
 
@@ -91,7 +92,7 @@ def _parts(model: "Model") -> nn.Module:
         raise InputError("This model has not been fitted. Call fit(trials.train) first.")
     return model._built
 
-# %% ../nbs/03_model.ipynb #348544c6
+# %% ../nbs/03_model.ipynb #6b7ef1c3
 def clips(self: "Model", trials: Trials) -> Clips:
     "What `trials` showed, at this model's size and rate."
     fps = self.settings.fps
@@ -104,7 +105,7 @@ def targets(self: "Model", trials: Trials) -> Targets:
         raise InputError(
             f"True targets need a stimulus that was seen, and there is none in {name_rows(blank)}."
         )
-    names = {job: frozen["name"] for job, frozen in self.frozen.items()}
+    names = {job: name_of_version(**frozen) for job, frozen in self.frozen.items()}
     return compute_targets(trials.table, self.clips(trials), self.codec, names, self.settings)
 
 
@@ -264,7 +265,7 @@ def fit(self: _Model, trials: Trials) -> _Model:
     fit_decoder(self, trials)()
     return self
 
-# %% ../nbs/03_model.ipynb #e7136826
+# %% ../nbs/03_model.ipynb #a68ed63a
 def _refitted(model: _Model, trials: Trials, settings: Settings, adapting: bool = False) -> _Model:
     other = copy(model)
     other.seconds = {}
@@ -288,7 +289,9 @@ def _refitted(model: _Model, trials: Trials, settings: Settings, adapting: bool 
 def with_new_decoder(self: _Model, trials: Trials, **overrides: Any) -> _Model:
     "A model with this one's codecs and generator, and a decoder fitted to `trials` under other settings."
     _parts(self)
-    settings = resolve_settings(self.settings.as_text(), overrides)
+    settings = resolve_settings(
+        self.settings.as_text(), pretraining_band({"preset": self.settings.preset} | overrides), overrides
+    )
     free = {*CleaningSettings.model_fields, *DecoderSettings.model_fields, *OWN_SETTINGS} - {
         "fps",
         "size",
@@ -550,7 +553,7 @@ class FluxBrain(Model):
 
     over_time = False
 
-# %% ../nbs/03_model.ipynb #88262862
+# %% ../nbs/03_model.ipynb #3fede974
 _SAMPLING_SETTINGS = (
     *SamplerSettings.model_fields,
     "seed",
@@ -579,11 +582,11 @@ def load_model(folder: str | Path, **overrides: Any) -> Model:
         model.study, model.fitted_trials = description["study"], set(description["fitted_trials"])
         model.trained_rows, model.notes = description["trained_rows"], description["notes"]
         model.curves = {name: History(**curve) for name, curve in description["curves"].items()}
-        _parts(_build(model, model.settings, layout, {})).load_state_dict(weights)
+        settings = with_recorded_models(model.settings, model.frozen, overrides)
+        _parts(_build(model, settings, layout, {})).load_state_dict(weights)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
     refuse_idle(overrides, model.settings, idle_settings(model.settings))
-    require_same_models(model.settings, model.frozen)
     return model

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['DECODERS', 'GENERATORS', 'REGISTRIES', 'make_codec', 'make_decoder', 'make_generator', 'own_parts', 'generator_class',
-           'gather_models', 'checked_encoder_shape', 'require_same_models']
+           'gather_models', 'checked_encoder_shape', 'with_recorded_models']
 
-# %% ../nbs/01_parts.ipynb #75fb7587
-from collections.abc import Callable, Iterable, Mapping
+# %% ../nbs/01_parts.ipynb #9c60eb6f
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -32,8 +32,7 @@ from .models.semantic import ENCODERS
 from .models.semantic_loss import LOSSES
 from .recordings.modality import MODALITIES
 from .targets.codec import Codec, LinearCodec, VaeCodec
-from .targets.embeddings import is_open_clip
-from .targets.frozen import fetch_models, find_model
+from .targets.frozen import fetch_models, find_model, name_of_version
 from .targets.targets import target_models
 
 # %% ../nbs/01_parts.ipynb #6c8efbb9
@@ -81,7 +80,7 @@ def own_parts(settings: Settings) -> dict[tuple[str, str], Any]:
     entries = {(kind, name): REGISTRIES[kind].get(name) for kind, name in names.items()}
     return {place: entry for place, entry in entries.items() if entry and entry not in _BUILT_IN}
 
-# %% ../nbs/01_parts.ipynb #69bc6753
+# %% ../nbs/01_parts.ipynb #ddfcaeeb
 def generator_class(settings: Settings) -> type[Generator]:
     "What declares the generator's needs. An entry that is a plain function has the default ones."
     entry = choose("generator", settings.generator, GENERATORS)
@@ -122,8 +121,6 @@ def gather_models(
             f'There is no GPU. {slow} Without a GPU, use --preset light, or preset="light" in Python.'
         )
     fetch_models([*names.values(), *more])
-    for job in names.keys() & {"image", "text"}:
-        is_open_clip(find_model(names[job]))
     generator.check(settings, frames)
     return names
 
@@ -138,8 +135,18 @@ def checked_encoder_shape(layout: Layout, settings: Settings, signals: Tensor) -
     return shape
 
 
-def require_same_models(settings: Settings, recorded: Mapping[str, Mapping[str, str]]) -> None:
-    "Fetch what a saved model needs to reconstruct, and warn of any that is not the version it `recorded`."
+def with_recorded_models(
+    settings: Settings, recorded: Mapping[str, Mapping[str, str]], named: Collection[str]
+) -> Settings:
+    "A saved model's `settings`, naming the version that it `recorded` of each model, unless the user `named` one."
+    versions = {model["name"]: model["version"] for model in recorded.values()}
+    needed = [name for name in _models_to_reconstruct(settings).values() if name in versions]
+    pinned = {
+        key: name_of_version(name, versions[name])
+        for key, name in settings
+        if name in needed and key not in named
+    }
+    settings = settings.model_copy(update=pinned)
     names = {job: name for job, name in _models_to_reconstruct(settings).items() if job in recorded}
     fetch_models(names.values())
     for job, name in names.items():
@@ -147,3 +154,4 @@ def require_same_models(settings: Settings, recorded: Mapping[str, Mapping[str, 
             log.warning(
                 f"{name} is not known to be the {recorded[job]['name']} that this model was trained with."
             )
+    return settings

@@ -22,7 +22,7 @@ from .data.trials import Trials
 from .models.backbones import BACKBONES
 from .parts import generator_class, own_parts
 
-# %% ../nbs/02_unused.ipynb #cf90164a
+# %% ../nbs/02_unused.ipynb #70117ff1
 _Rule = tuple[bool, str, str]  # Whether it holds, the settings that are then idle, and why.
 
 _OF_GENERATOR = " ".join(
@@ -42,7 +42,11 @@ def _idle_by_settings(settings: Settings) -> Iterator[_Rule]:
     own = {kind.split()[0] for kind, _ in own_parts(settings)}
     if "generator" not in own:
         yield generator == "none", _OF_GENERATOR, "generator = none"
-        yield generator == "light", "video_model motion_model lora_rank offload", "generator = light"
+        yield (
+            generator == "light",
+            "video_model motion_model motion_frames lora_rank offload",
+            "generator = light",
+        )
         yield generator == "animatediff", "generator_width", "generator = animatediff"
         frozen = generator == "animatediff" and not settings.lora_rank
         yield frozen, "generator_steps generator_learning_rate", "lora_rank = 0"

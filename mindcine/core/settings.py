@@ -6,7 +6,7 @@
 __all__ = ['Size', 'TextList', 'Minutes', 'Memory', 'SlurmName', 'OWN_SETTINGS', 'CLUSTER_SETTINGS', 'Group', 'StudySettings',
            'CleaningSettings', 'SharedSettings', 'TargetSettings', 'DecoderSettings', 'SamplerSettings',
            'GeneratorSettings', 'ScoringSettings', 'ClusterSettings', 'Settings', 'check_keys', 'presets', 'validated',
-           'resolve_settings', 'read_ini', 'read_settings', 'format_settings']
+           'pretraining_band', 'resolve_settings', 'read_ini', 'read_settings', 'format_settings']
 
 # %% ../../nbs/core/03_settings.ipynb #78eaabdf
 import configparser
@@ -219,7 +219,7 @@ class DecoderSettings(SharedSettings):
     crop_frames: _Optional[PositiveInt]
     patience: _Optional[PositiveInt]
 
-# %% ../../nbs/core/03_settings.ipynb #4cfe4ffe
+# %% ../../nbs/core/03_settings.ipynb #47d8b578
 class SamplerSettings(Group):
     "What changes the videos of a generator, and not its weights."
 
@@ -238,6 +238,7 @@ class GeneratorSettings(SamplerSettings, SharedSettings):
     generator: str
     video_model: str
     motion_model: str
+    motion_frames: _Optional[Annotated[int, Field(ge=2)]]
     lora_rank: Annotated[int, Field(ge=0)]
     generator_steps: PositiveInt
     generator_learning_rate: PositiveFloat
@@ -335,7 +336,7 @@ class Settings(
         }
         return self.model_dump() | text | {"size": "{}x{}".format(*self.size)}
 
-# %% ../../nbs/core/03_settings.ipynb #ec6eb454
+# %% ../../nbs/core/03_settings.ipynb #c6bbe1e6
 def check_keys(values: Mapping[str, object], place: str = "", kind: type[BaseModel] = Settings) -> None:
     "Refuse a key that is no setting, and offer the nearest."
     known = [*kind.model_fields, *OWN_SETTINGS]
@@ -372,10 +373,19 @@ def validated(kind: type[_Model], values: Mapping[str, object]) -> _Model:
         raise InputError("\n".join(messages.values())) from None
 
 
+def pretraining_band(given: Mapping[str, object]) -> dict[str, str]:
+    "A foundation model's defaults for cleaning. It was pretrained on frequencies far above the presets' low-pass."
+    preset = choose("preset", str(given.get("preset", "standard")), presets())
+    if given.get("encoder") not in ("biot", "labram", "eegpt", "cbramod", "gram") or not preset["lowpass"]:
+        return {}
+    return {"lowpass": "75", "notch": "50, 60", "resample": "200"}
+
+
 def resolve_settings(*layers: Mapping[str, object]) -> Settings:
     "The settings that result from laying each of `layers` in turn over the preset that they name."
     given = {key: value for layer in layers for key, value in layer.items()}
-    return validated(Settings, choose("preset", str(given.get("preset", "standard")), presets()) | given)
+    preset = choose("preset", str(given.get("preset", "standard")), presets())
+    return validated(Settings, preset | pretraining_band(given) | given)
 
 # %% ../../nbs/core/03_settings.ipynb #3ce90f54
 def read_ini(path: Path) -> dict[str, dict[str, str]]:

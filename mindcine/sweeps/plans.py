@@ -6,7 +6,7 @@
 __all__ = ['MOST_JOBS', 'Values', 'TABLES', 'Axes', 'Plan', 'described', 'require_few_jobs', 'read_plan_file', 'check_plan_keys',
            'make_plan', 'PaperTable', 'find_plan']
 
-# %% ../../nbs/sweeps/00_plans.ipynb #5484a2f4
+# %% ../../nbs/sweeps/00_plans.ipynb #1aaebca0
 import itertools
 import math
 from collections.abc import Mapping
@@ -18,8 +18,16 @@ import pandas as pd
 from pydantic import BaseModel
 
 from ..core.errors import InputError, suggestion
-from ..core.settings import CLUSTER_SETTINGS, OWN_SETTINGS, Settings, TextList, read_ini, validated
-from ..datasets.studies import find_dataset
+from mindcine.core.settings import (
+    CLUSTER_SETTINGS,
+    OWN_SETTINGS,
+    Settings,
+    TextList,
+    pretraining_band,
+    read_ini,
+    validated,
+)
+from ..datasets.studies import find_dataset, study_settings
 
 # %% ../../nbs/sweeps/00_plans.ipynb #e704c04f
 MOST_JOBS = 10_000
@@ -122,7 +130,7 @@ def make_plan(name: str, common: Values, rows: Mapping[str, Values], overrides: 
     reference = _row_named(axes.compare_with, expanded) if axes.compare_with else next(iter(expanded))
     return Plan(name, common, expanded, axes, reference)
 
-# %% ../../nbs/sweeps/00_plans.ipynb #c6e870f3
+# %% ../../nbs/sweeps/00_plans.ipynb #7a992e86
 @dataclass(frozen=True)
 class PaperTable:
     "For each row: its settings, or None if mindcine cannot produce it, and its published figures."
@@ -184,7 +192,11 @@ def find_plan(name: str | Path, study: Path, overrides: Values) -> Plan:
             for row, (settings, _) in TABLES[str(name)].rows.items()
             if settings is not None and (has_subsets or "classes" not in settings)
         }
-        return make_plan(str(name), {}, rows, overrides)
+        # The tables compare networks. Ridge would make up for a weak one, and each must see the same signal.
+        own = study_settings(study)
+        band = pretraining_band(own | overrides | rows.get("BIOT", {}))
+        common = {key: value for key, value in band.items() if key not in own} | {"linear_path": "false"}
+        return make_plan(str(name), common, rows, overrides)
     if not Path(name).is_file():
         raise InputError(f"There is no plan file {name}. Give table1, table2 or the path of a plan.")
     return make_plan(f"the plan {Path(name).name}", *read_plan_file(Path(name)), overrides)
