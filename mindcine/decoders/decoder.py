@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Decoder', 'ClassMeans']
 
-# %% ../../nbs/decoders/00_decoder.ipynb #79d4995a
+# %% ../../nbs/decoders/00_decoder.ipynb #2a6417b6
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Self
 
@@ -24,9 +24,14 @@ from ..core.training import Batch, Fold, History
 from ..models.prototypes import class_means
 from ..targets.targets import TargetBases
 
-# %% ../../nbs/decoders/00_decoder.ipynb #40328bc9
+# %% ../../nbs/decoders/00_decoder.ipynb #8a63e310
 class Decoder(nn.Module, ABC):
     "Signals to the coordinates of latents and, if the layout has one, of a condition."
+
+    retrieval = "latents"  # How candidate stimuli are scored: also "likelihood" or "ridge".
+    # `fit` may leave its predictions for the first fold's held-out rows, from a fit that did not see them.
+    held_out: Tensor | None = None
+    held_out_condition: Tensor | None = None
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__()
@@ -59,6 +64,10 @@ class Decoder(nn.Module, ABC):
         "`(batch, classes)`, from a decoder that `has_classes`."
         raise NotImplementedError
 
+    def frame_likelihood(self, latents: Tensor, held_out: bool = False) -> Callable[[Tensor], Tensor] | None:
+        "From signals to the log likelihood of each candidate's `latents`, if this decoder has a model of that."
+        return None
+
     def imagery_decoder(self) -> "Decoder | None":
         "A decoder of imagined trials that builds on this one, if it has such a thing."
         return None
@@ -79,6 +88,16 @@ class Decoder(nn.Module, ABC):
             in_batches(latents, signals) if layout.frames else torch.empty(len(signals), 0),
             in_batches(condition, signals) if layout.condition_shape else None,
             in_batches(self.class_scores, signals) if self.has_classes else None,
+        )
+
+    def held_out_prediction(self, bases: TargetBases) -> Prediction | None:
+        "`held_out` and `held_out_condition`, as a `Prediction`."
+        if self.held_out is None:
+            return None
+        condition, bases = self.held_out_condition, bases.cpu()
+        return Prediction(
+            bases.expand_latents(self.held_out, self.layout),
+            None if condition is None else bases.expand_condition(condition, self.layout),
         )
 
 # %% ../../nbs/decoders/00_decoder.ipynb #969d38d2

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['linear_weight', 'Blend', 'Branch', 'MindCineDecoder']
 
-# %% ../../nbs/decoders/02_mindcine.ipynb #ee7e7d7c
-from collections.abc import Sequence
+# %% ../../nbs/decoders/02_mindcine.ipynb #899ec965
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from ..linear.path import MOST_FRAMES, LinearPath
 from ..linear.ridge import WindowRidge, frame_ridge, whole_trial_ridge
 from ..models.perceptual import PerceptualModule
 from ..models.semantic import SemanticModule
-from ..models.subjects import SharedNetwork
+from ..models.subjects import SharedNetwork, each_subject, in_fold_order
 
 # %% ../../nbs/decoders/02_mindcine.ipynb #f9028931
 def linear_weight(linear: Tensor, network: Tensor, truth: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def linear_weight(linear: Tensor, network: Tensor, truth: Tensor) -> Tensor:
     # A share that could lie anywhere from 0 to 1 has a variance of a twelfth.
     return (0.5 + (best - 0.5) / (1 + 12 * uncertainty)).clamp(0, 1)
 
-# %% ../../nbs/decoders/02_mindcine.ipynb #168c12a0
+# %% ../../nbs/decoders/02_mindcine.ipynb #ae331831
 _NEGLIGIBLE = 0.1  # A network with a smaller share is not worth its second training.
 
 
@@ -72,7 +72,9 @@ class Blend(Fitted):
 
 
 class Branch(nn.Module):
-    "A module's network and its `linear` decoders, which predict the goal named `goal` together."
+    "A module's network and its `linear` decoders, which predict the target named `goal` together."
+
+    held_out: Tensor | None
 
     def __init__(
         self,
@@ -84,7 +86,7 @@ class Branch(nn.Module):
     ) -> None:
         super().__init__()
         self.kind, self.goal, self.layout, self.settings = kind, goal, layout, settings
-        self.network = self._new_network()
+        self.network, self.held_out = self._new_network(), None
         self.opinions: Any = nn.ModuleList(map(Blend, linear))
 
     def _new_network(self) -> SharedNetwork:
@@ -106,21 +108,7 @@ class Branch(nn.Module):
             return network
 
         def is_needed(network: SharedNetwork) -> bool:
-            "Fit the shares, by a `network` that was trained without the first fold's held-out rows."
-            left = torch.ones(len(self.layout.subjects), goal.shape[-1])
-            for subject, own_guesses in enumerate(zip(*guesses, strict=True)):
-                rows = np.intersect1d(folds[0][1], np.flatnonzero(subjects == subject))
-                predicted = in_batches(partial(network.predict, subject=subject), signals[rows]).view_as(
-                    goal[rows]
-                )
-                for opinion, guess in zip(self.opinions, own_guesses, strict=True):
-                    covered = slice(guess.shape[-1])
-                    opinion.shares[subject] = linear_weight(
-                        guess, predicted[..., covered], goal[rows][..., covered]
-                    )
-                    predicted = opinion.blend(predicted, guess, subject)
-                    left[subject, covered] *= 1 - opinion.shares[subject]
-            if left.max() >= _NEGLIGIBLE:
+            if self._weigh(network, guesses, signals, goal, subjects, folds[0]) >= _NEGLIGIBLE:
                 return True
             log.info(f"{name}: the linear path does as well alone")
             return False
@@ -131,6 +119,31 @@ class Branch(nn.Module):
             build, data, folds[0], schedule, name, settings.seed, start, is_needed
         )
         return history
+
+    def _weigh(
+        self,
+        network: SharedNetwork,
+        guesses: Sequence[Sequence[Tensor]],
+        signals: Tensor,
+        goal: Tensor,
+        subjects: Tensor,
+        fold: Fold,
+    ) -> float:
+        "Fit each `w` on the rows that `network` did not see. Returns the most weight that is left to the network."
+        left, blended = torch.ones(len(self.layout.subjects), goal.shape[-1]), []
+        for subject, (own, [(_, held)]) in enumerate(each_subject(subjects, [fold])):
+            truth = goal[own[held]]
+            predicted = in_batches(partial(network.predict, subject=subject), signals[own[held]]).view_as(
+                truth
+            )
+            for blend, by_subject in zip(self.opinions, guesses, strict=True):
+                covered = slice((guess := by_subject[subject]).shape[-1])
+                blend.shares[subject] = linear_weight(guess, predicted[..., covered], truth[..., covered])
+                predicted = blend.blend(predicted, guess, subject)
+                left[subject, covered] *= 1 - blend.shares[subject]
+            blended.append(predicted)
+        self.held_out = in_fold_order(blended, subjects, fold)
+        return float(left.max())
 
     def forward(self, signals: Tensor, subject: int) -> Tensor:
         predicted = self.network.predict(signals, subject)
@@ -145,6 +158,7 @@ class MindCineDecoder(Decoder):
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)
         linear = settings.linear_path and not layout.window.band_power
+        self.retrieval = "likelihood" if settings.linear_path else "latents"
         if self.has_perceptual:
             decoders: list[LinearPath | WindowRidge] = []
             if linear and layout.frames <= MOST_FRAMES:
@@ -165,9 +179,17 @@ class MindCineDecoder(Decoder):
         curves = {}
         for name, keys in needs.items():
             if branch := getattr(self, name, None):
-                data = {"signals": signals} | {key: goals[key] for key in ("subject", *keys)}
+                data = {"signals": signals} | {key: goals[key] for key in ("subject", *keys) if key in goals}
                 curves[name] = branch.fit(data, folds, f"{name.title()} module", getattr(trained, name, None))
+        self.held_out = self.perceptual.held_out if self.has_perceptual else None
+        if self.has_semantic and self.semantic.held_out is not None:
+            self.held_out_condition = self.semantic.held_out[:, 0]
         return curves
+
+    def frame_likelihood(self, latents: Tensor, held_out: bool = False) -> Callable[[Tensor], Tensor] | None:
+        if not (self.has_perceptual and self.perceptual.opinions):
+            return None
+        return self.perceptual.opinions[-1].decoder.likelihood(latents, self.subject, held_out)
 
     def latents(self, signals: Tensor) -> Tensor:
         return self.perceptual(signals, self.subject)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RidgeDecoder']
 
-# %% ../../nbs/decoders/01_ridge.ipynb #f4a095bc
+# %% ../../nbs/decoders/01_ridge.ipynb #27aec418
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -15,10 +15,13 @@ from ..core.settings import DecoderSettings
 from ..core.training import Batch, Fold, History
 from .decoder import Decoder
 from ..linear.ridge import frame_ridge, whole_trial_ridge
+from ..models.subjects import in_fold_order
 
-# %% ../../nbs/decoders/01_ridge.ipynb #7c18fe3f
+# %% ../../nbs/decoders/01_ridge.ipynb #43f75b1d
 class RidgeDecoder(Decoder):
     "Ridge from time lags to each frame's latent, and from the whole trial to the condition."
+
+    retrieval = "ridge"
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)
@@ -27,9 +30,11 @@ class RidgeDecoder(Decoder):
 
     def fit(self, signals: Tensor, goals: Batch, folds: Sequence[Fold]) -> dict[str, History]:
         if self.has_perceptual:
-            self.to_latents.fit(signals, goals["latents"], goals["subject"], folds)
+            guesses = self.to_latents.fit(signals, goals["latents"], goals["subject"], folds)
+            self.held_out = in_fold_order(guesses, goals["subject"], folds[0])
         if self.has_semantic:
-            self.to_condition.fit(signals, goals["condition"][:, None], goals["subject"], folds)
+            guesses = self.to_condition.fit(signals, goals["condition"][:, None], goals["subject"], folds)
+            self.held_out_condition = in_fold_order(guesses, goals["subject"], folds[0])[:, 0]
         return {}
 
     def latents(self, signals: Tensor) -> Tensor:

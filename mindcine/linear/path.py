@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['MOST_FRAMES', 'LinearPath']
 
-# %% ../../nbs/linear/03_path.ipynb #52ff2369
-from collections.abc import Sequence
+# %% ../../nbs/linear/03_path.ipynb #e3778f9c
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
@@ -19,7 +20,7 @@ from .responses import FrameResponses, Innovations, StimulusPrior
 from ..models.embednet import frame_windows
 from ..models.subjects import each_subject
 
-# %% ../../nbs/linear/03_path.ipynb #785ce36b
+# %% ../../nbs/linear/03_path.ipynb #4a5e5681
 _MOST_UNKNOWNS = 1024
 MOST_FRAMES = _MOST_UNKNOWNS // 2
 _FRAME_REACH, _CHANGE_REACH = 3, 2
@@ -57,6 +58,7 @@ class LinearPath(nn.Module):
         )
         self.register_buffer("mixing", torch.zeros((2 * _FRAME_REACH + 1) * (2 * _CHANGE_REACH + 2)))
         self.unknowns = windows.bins * (self.count + 1)
+        self._first_fold: dict[int, FrameResponses] = {}  # Each subject's, without that fold's held-out rows.
 
     def _parts(self, subject: int) -> tuple[Innovations, FrameResponses]:
         innovations, model = self.innovations[subject], self.models[subject]
@@ -102,6 +104,7 @@ class LinearPath(nn.Module):
             others = torch.cat([nobody, *lent, *alone[:subject], *alone[subject + 1 :]], dim=1)
             for fit, held in own_folds:
                 model.fit(pooled[rows[fit]], features[rows[fit]], self.prior, others)
+                self._first_fold.setdefault(subject, deepcopy(model))
                 guesses.append(model(pooled[rows[held]]))
                 truths.append(features[rows[held], :, :-1])
             model.fit(pooled[rows], features[rows], self.prior, others)
@@ -112,6 +115,14 @@ class LinearPath(nn.Module):
     def forward(self, signals: Tensor, subject: int) -> Tensor:
         innovations, model = self._parts(subject)
         return self._mixed(model(innovations(F.avg_pool1d(signals, self.step))))
+
+    def likelihood(self, latents: Tensor, subject: int, held_out: bool = False) -> Callable[[Tensor], Tensor]:
+        "From signals to the log likelihood of each candidate's `latents`. `held_out` uses the first fold's fit."
+        innovations, model = self._parts(subject)
+        scores = (self._first_fold[subject] if held_out else model).likelihood(self.prior.features(latents))
+        return lambda signals: torch.cat(
+            [scores(innovations(F.avg_pool1d(part, self.step))) for part in signals.split(64)]
+        )
 
 
 def _fitted_mixing(guesses: Sequence[Tensor], truths: Sequence[Tensor]) -> Tensor:

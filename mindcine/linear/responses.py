@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Innovations', 'shared_course', 'StimulusPrior', 'denoised', 'FrameResponses']
 
-# %% ../../nbs/linear/02_responses.ipynb #0ea252f5
+# %% ../../nbs/linear/02_responses.ipynb #838a5002
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -133,7 +134,7 @@ def denoised(estimate: Tensor, others: Tensor) -> Tensor:
     expected = shares[:, None] * is_real * (sizes.square() - trust.sum()) / (trust * shares).sum()
     return shapes @ (expected / (expected + 1) * (estimate @ sources.T)) @ sources
 
-# %% ../../nbs/linear/02_responses.ipynb #a47897b7
+# %% ../../nbs/linear/02_responses.ipynb #16e2e8ef
 _PENALTY = 0.005
 
 
@@ -170,17 +171,20 @@ class FrameResponses(Fitted):
         return blocks.view(size, size, features, features).transpose(1, 2).reshape(size * features, -1)
 
     def _response_to(self, features: Tensor, samples: int) -> Tensor:
-        "The product of one clip's `(frames, features)` with H, as `(channels, samples)`."
-        impulses = torch.zeros(samples + 1, features.shape[1]).index_add(0, self.starts, features)
-        return F.conv_transpose1d(impulses.T, self.responses.permute(1, 2, 0))[:, :samples]
+        "The product of `(..., frames, features)` with H, as `(..., channels, samples)`."
+        impulses = features.new_zeros(*features.shape[:-2], samples + 1, features.shape[-1])
+        impulses.index_add_(-2, self.starts, features)
+        return F.conv_transpose1d(impulses.mT, self.responses.permute(1, 2, 0))[..., :samples]
 
-    def _matched(self, signals: Tensor, delay: float) -> Tensor:
-        "The product with H's transpose, `(trials, frames x features)`, for responses that come `delay` samples late."
-        samples = signals.shape[-1]
-        turn = torch.exp(2j * torch.pi * delay * torch.fft.rfftfreq(2 * samples, device=signals.device))
-        on_time = torch.fft.irfft(torch.fft.rfft(signals, 2 * samples) * turn)[..., :samples]
-        matches = F.conv1d(F.pad(on_time, (0, self.lags)), self.responses.permute(1, 2, 0))
-        return matches[..., self.starts].mT.flatten(1)
+    def _matched(self, signals: Tensor) -> tuple[Tensor, Tensor]:
+        "The product with H's transpose at nine delays, `(trials, 9, frames x features)`, and their log prior."
+        samples, deviations = signals.shape[-1], torch.linspace(-2.8, 2.8, 9, device=signals.device)
+        frequencies = torch.fft.rfftfreq(2 * samples, device=signals.device)
+        turns = torch.exp(2j * torch.pi * self.jitter * deviations[:, None, None] * frequencies)
+        on_time = torch.fft.irfft(torch.fft.rfft(signals - self.evoked, 2 * samples)[:, None] * turns)
+        padded = F.pad(on_time[..., :samples].flatten(0, 1), (0, self.lags))
+        matches = F.conv1d(padded, self.responses.permute(1, 2, 0))[..., self.starts]
+        return matches.mT.reshape(len(signals), len(deviations), -1), -deviations.square() / 2
 
     def fit(self, signals: Tensor, features: Tensor, prior: StimulusPrior, others: Tensor) -> None:
         "From innovations of `(trials, channels, samples)`. `others` is `(lags x features, any)`, for `denoised`."
@@ -216,11 +220,24 @@ class FrameResponses(Fitted):
 
     def forward(self, signals: Tensor) -> Tensor:
         "The best guess at the features, `(trials, frames, features)`."
-        deviations = torch.linspace(-2.8, 2.8, 9, device=signals.device)
-        signals = signals - self.evoked
-        matched = torch.stack([self._matched(signals, self.jitter * by) for by in deviations.tolist()], dim=1)
-        surprise = matched - self.expected
-        moves = surprise @ self.posterior
-        log_belief = (matched * self.prior_mean + moves * surprise / 2).sum(-1) - deviations.square() / 2
-        guess = self.prior_mean + (log_belief.softmax(1)[..., None] * moves).sum(1)
-        return guess.unflatten(1, (len(self.starts), -1))
+        guesses = []
+        for part in signals.split(64):
+            matched, log_prior = self._matched(part)
+            surprise = matched - self.expected
+            moves = surprise @ self.posterior
+            log_posterior = (matched * self.prior_mean + moves * surprise / 2).sum(-1) + log_prior
+            guesses.append(self.prior_mean + (log_posterior.softmax(1)[..., None] * moves).sum(1))
+        return torch.cat(guesses).unflatten(1, (len(self.starts), -1))
+
+    def likelihood(self, features: Tensor) -> Callable[[Tensor], Tensor]:
+        "For candidates with these `features`: from trials to the log likelihood of each, `(trials, candidates)`."
+        samples = self.evoked.shape[-1]
+        energies = torch.cat(
+            [self._response_to(part, samples).square().sum((1, 2)) for part in features.split(64)]
+        )
+
+        def scores(signals: Tensor) -> Tensor:
+            matched, log_prior = self._matched(signals)
+            return (matched @ features.flatten(1).T + log_prior[:, None]).logsumexp(1) - energies / 2
+
+        return scores

@@ -21,7 +21,7 @@ from .encoders import ConvEncoder, Encoder, MlpEncoder
 from .foundation import FoundationEncoder
 from .semantic_loss import SemanticLoss, anchor
 
-# %% ../../nbs/models/05_semantic.ipynb #69343019
+# %% ../../nbs/models/05_semantic.ipynb #d6d03fdf
 ENCODERS: dict[str, Callable[[Layout, DecoderSettings], Encoder]] = {
     "conv": ConvEncoder,
     "mlp": MlpEncoder,
@@ -38,9 +38,9 @@ class SemanticModule(nn.Module):
         self.anchor = anchor(sizes)
         self.encoder = choose("encoder", settings.encoder, ENCODERS)(layout, settings)
         self.embed = Readout(self.encoder.width, sizes[self.anchor])
-        elsewhere = self.anchor == "text" and layout.separate_spaces
+        elsewhere = {"features", *(["image", "depth"] * (self.anchor == "text" and layout.separate_spaces))}
         self.heads = nn.ModuleDict(
-            {name: Readout(sizes["text"], sizes[name]) for name in sizes if elsewhere and name != "text"}
+            {name: Readout(sizes[self.anchor], sizes[name]) for name in sizes if name in elsewhere}
         )
         widths = [sizes[self.anchor], *settings.predictor_widths]
         self.predictor, self.readout = hidden_layers(widths), Readout(widths[-1], layout.condition_rank)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Targets', 'target_models', 'compute_targets', 'TargetBases']
 
-# %% ../../nbs/targets/03_targets.ipynb #25a795dd
+# %% ../../nbs/targets/03_targets.ipynb #ca95e889
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -29,9 +29,10 @@ from mindcine.targets.embeddings import (
     text_embeddings,
     write_captions,
 )
+from .features import FEWEST_STIMULI
 from .frozen import find_model
 
-# %% ../../nbs/targets/03_targets.ipynb #b43f2425
+# %% ../../nbs/targets/03_targets.ipynb #7348795d
 @dataclass(frozen=True)
 class Targets:
     "The perfect prediction for each trial, and its embedding in each modality."
@@ -42,8 +43,10 @@ class Targets:
 
 def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> dict[str, str]:
     "The name of the model for each job that these training rows call for, given the generator's `condition`."
+    several = len(table.drop_duplicates(["stimulus", "stimulus_onset"])) >= FEWEST_STIMULI
+    features = {"features": settings.feature_model} if settings.feature_model and several else {}
     if condition == "none":
-        return {}
+        return features
     blank, wanted, on_text = table[table.caption == ""], set(settings.modalities), condition == "text"
     jobs = wanted | ({"condition"} if on_text else {"text", "image"})
     jobs |= {"image"} if "depth" in wanted else set()
@@ -60,7 +63,7 @@ def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> di
                 log.warning(f"Captions are not used, because there is none in {name_rows(blank)}.")
     names = dict(caption=settings.caption_model, text=settings.text_model, image=settings.image_model)
     names |= dict(depth=settings.depth_model, condition=settings.video_model)
-    return {job: name for job, name in names.items() if name and job in jobs}
+    return features | {job: name for job, name in names.items() if name and job in jobs}
 
 
 def _captions(table: pd.DataFrame, keyframes: list[np.ndarray], names: Mapping[str, str]) -> list[str]:
