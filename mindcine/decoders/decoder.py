@@ -24,7 +24,7 @@ from ..core.training import Batch, Fold, History
 from ..models.prototypes import class_means
 from ..targets.targets import TargetBases
 
-# %% ../../nbs/decoders/00_decoder.ipynb #8a63e310
+# %% ../../nbs/decoders/00_decoder.ipynb #10fddeeb
 class Decoder(nn.Module, ABC):
     "Signals to the coordinates of latents and, if the layout has one, of a condition."
 
@@ -32,6 +32,7 @@ class Decoder(nn.Module, ABC):
     # `fit` may leave its predictions for the first fold's held-out rows, from a fit that did not see them.
     held_out: Tensor | None = None
     held_out_condition: Tensor | None = None
+    gives_probabilities = False  # Whether its `class_scores` are probabilities.
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__()

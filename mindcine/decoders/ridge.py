@@ -17,7 +17,7 @@ from .decoder import Decoder
 from ..linear.ridge import frame_ridge, whole_trial_ridge
 from ..models.subjects import in_fold_order
 
-# %% ../../nbs/decoders/01_ridge.ipynb #43f75b1d
+# %% ../../nbs/decoders/01_ridge.ipynb #6939f9f6
 class RidgeDecoder(Decoder):
     "Ridge from time lags to each frame's latent, and from the whole trial to the condition."
 
@@ -25,7 +25,8 @@ class RidgeDecoder(Decoder):
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)
-        self.to_latents = frame_ridge(layout, settings)
+        if layout.frames:
+            self.to_latents = frame_ridge(layout, settings)
         self.to_condition = whole_trial_ridge(layout, settings)
 
     def fit(self, signals: Tensor, goals: Batch, folds: Sequence[Fold]) -> dict[str, History]:

@@ -95,7 +95,7 @@ def best_features(x: Tensor, candidates: Sequence[Tensor]) -> Tensor:
         candidates, key=lambda features: float(EncodingModel(features.flatten(0, 1)).evidence(x, rows).sum())
     )
 
-# %% ../../nbs/linear/00_encoding.ipynb #84055131
+# %% ../../nbs/linear/00_encoding.ipynb #566bbc7f
 Factors = tuple[Tensor, Tensor]  # (voxels, rank) and (rank, targets), whose product is a weight matrix.
 
 
@@ -159,15 +159,11 @@ class VoxelRegression(Fitted, ABC):
 
         def gains(merit: Merit) -> Tensor:
             "`(folds, candidates)`: how much better than the mean of the fitted rows."
-            return torch.tensor(
-                [
-                    [
-                        merit(guess, y[held]) - merit(y[fit].mean(0).expand_as(guess), y[held])
-                        for guess in candidates
-                    ]
-                    for (fit, held), candidates in zip(folds, guesses, strict=True)
-                ]
-            )
+            table = []
+            for (fit, held), candidates in zip(folds, guesses, strict=True):
+                plain = merit(y[fit].mean(0).expand_as(y[held]), y[held])
+                table.append([merit(guess, y[held]) - plain for guess in candidates])
+            return torch.tensor(table)
 
         merits = gains(merit)
         best = int(merits.mean(0).argmax())

@@ -32,7 +32,7 @@ from mindcine.targets.embeddings import (
 from .features import FEWEST_STIMULI
 from .frozen import find_model
 
-# %% ../../nbs/targets/04_targets.ipynb #7348795d
+# %% ../../nbs/targets/04_targets.ipynb #5ccc768a
 @dataclass(frozen=True)
 class Targets:
     "The perfect prediction for each trial, and its embedding in each modality."
@@ -66,12 +66,16 @@ def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> di
     return features | {job: name for job, name in names.items() if name and job in jobs}
 
 
-def _captions(table: pd.DataFrame, keyframes: list[np.ndarray], names: Mapping[str, str]) -> list[str]:
+def _captions(
+    table: pd.DataFrame, keyframes: list[np.ndarray], names: Mapping[str, str], offload: bool
+) -> list[str]:
     blank = np.flatnonzero(table.caption == "")
     if len(blank) and "caption" not in names:
         raise InputError(f"True targets need a caption, and there is none in {name_rows(table.iloc[blank])}.")
     written = (
-        write_captions([keyframes[row] for row in blank], find_model(names["caption"])) if len(blank) else []
+        write_captions([keyframes[row] for row in blank], find_model(names["caption"]), offload)
+        if len(blank)
+        else []
     )
     by_row = dict(zip(blank.tolist(), written, strict=True))
     return [by_row.get(row, caption) for row, caption in enumerate(table.caption)]
@@ -86,7 +90,7 @@ def compute_targets(
         return Targets(Prediction(latents), {})
     keyframes, embeddings = [keyframe(clip) for clip in clips], {}
     captions = (
-        _captions(table, [keyframes[clip] for clip in clips.of_trial], names)
+        _captions(table, [keyframes[clip] for clip in clips.of_trial], names, settings.offload)
         if names.keys() & {"text", "condition"}
         else []
     )
