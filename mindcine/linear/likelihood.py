@@ -192,7 +192,7 @@ class SubjectFilter(Fitted):
     def forward(self, signals: Tensor) -> Tensor:
         return (self.vectors(signals)[:, self.columns] - self.mean) @ self.filters @ self.mixing
 
-# %% ../../nbs/linear/06_likelihood.ipynb #71e452da
+# %% ../../nbs/linear/06_likelihood.ipynb #6092ed05
 _MOST_DECODED = 128
 
 
@@ -259,6 +259,18 @@ class StimulusLikelihood(Fitted):
         present = whose.any(0)
         energies = (summaries @ self.precisions[present] * summaries).sum(-1)
         return matched @ summaries.T - whose[:, present] @ energies / 2
+
+    def summarise(self, pixels: Tensor) -> Tensor:
+        "The summaries of `(batch, frames, 3, height, width)` pixels from -1 to 1, with a gradient."
+        return self.summary(self.summary.features_of(pixels))
+
+    def mixture(self, response: Tensor, summaries: Tensor) -> Tensor:
+        "`(trials, stimuli)`: times these stimuli's centred features, of any kind, it gives their posterior mean."
+        (matched, _, whose), summaries = self._split(response), F.pad(summaries, (0, 1), value=1)
+        mean, precision = summaries.mean(0), torch.tensordot(whose, self.precisions, 1)
+        centred = (summaries - mean) / len(summaries)
+        system = torch.eye(len(mean), device=mean.device) + precision @ (centred.T @ (summaries - mean))
+        return torch.linalg.solve(system, matched - precision @ mean) @ centred.T
 
     def terms(self, pixels: Tensor, response: Tensor) -> tuple[Tensor, Tensor]:
         "For each clip of `pixels` and its trial: the log likelihood, and the cosine with the decoded features."
