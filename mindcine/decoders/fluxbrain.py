@@ -36,7 +36,7 @@ from ..linear.voxel_prototypes import VoxelPrototypes
 from ..models.autoencoders import MappedAutoencoder
 from ..models.prototypes import ImageryAutoencoder, class_means, prototype_logits
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #7faf5a49
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #766cf9ea
 class VoxelRidge(VoxelRegression):
     "Ridge, with one penalty for all targets."
 
@@ -87,7 +87,7 @@ class VoxelDecoder(Decoder):
         self.to_latents, self.to_condition, self.to_classes = (
             self.regression(settings.voxels) for _ in range(3)
         )
-        self.has_classes = layout.classes > 0
+        self.has_classes = layout.classes > 0 and not layout.labeller
 
     def by_volume(self, frames: Tensor) -> Tensor:
         "`(trials, frames, size)` averaged to `(trials, volumes, size)`."
