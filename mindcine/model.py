@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['clips', 'targets', 'trial_digests', 'trial_groups', 'fit_decoder', 'fit', 'with_new_decoder', 'adapt', 'signals',
-           'decoders_for', 'predict', 'semantic_part', 'embeddings', 'render', 'reconstruct', 'CannotSave', 'save',
-           'Model', 'MindCine', 'FluxBrain', 'load_model']
+           'decoders_for', 'predict', 'identify', 'semantic_part', 'embeddings', 'render', 'reconstruct', 'CannotSave',
+           'save', 'Model', 'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/03_model.ipynb #0463c0ef
-from collections.abc import Callable, Mapping
+# %% ../nbs/03_model.ipynb #a91de7a7
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -43,6 +44,7 @@ from .datasets.studies import STUDY_SETTINGS
 from .decoders.decoder import ClassMeans, Decoder
 from .decoders.labels import Labeller, Rows, labeller_for
 from .decoders.mindcine import MindCineDecoder
+from .decoders.retrieval import Candidates, Identifier, learn_features, weigh_terms, with_retrieval
 from .generate.generator import Generator, NoGenerator
 from .models.autoencoders import VideoAutoencoder
 from .models.backbones import BACKBONES
@@ -57,11 +59,12 @@ from mindcine.parts import (
 )
 from .recordings.modality import MODALITIES
 from .targets.codec import Codec
+from .targets.features import are_varied
 from .targets.frozen import find_model, name_of_version
 from .targets.targets import TargetBases, Targets, compute_targets
 from .unused import idle_settings, refuse_idle, require_used
 
-# %% ../nbs/03_model.ipynb #bcd52d10
+# %% ../nbs/03_model.ipynb #517e8e34
 _Model = TypeVar("_Model", bound="Model")
 _OF_STIMULI = ("codec", "autoencoder", "bases", "means", "generator")  # The parts that never see a signal.
 
@@ -75,6 +78,7 @@ def _build(model: _Model, settings: Settings, layout: Layout, fitted: Mapping[st
         "decoder": lambda: make_decoder(layout, settings),
         "imagery": lambda: model.decoder.imagery_decoder() if layout.imagery else None,
         "labeller": lambda: Labeller(layout, settings.only(DecoderSettings)) if layout.labeller else None,
+        "identifier": lambda: Identifier(layout, settings, model.decoder.retrieval),
         "generator": lambda: make_generator(layout, settings),
     }
     for name, make in makers.items():
@@ -151,7 +155,7 @@ def _sizes_of_rows(training: Training) -> dict[str, Any]:
         window=training.window, subjects=subjects, aligned=aligned, imagery=bool(len(training.imagined))
     )
 
-# %% ../nbs/03_model.ipynb #e55eaf26
+# %% ../nbs/03_model.ipynb #4fc53158
 def _learn_stimuli(
     training: Training, settings: Settings, names: Mapping[str, str]
 ) -> tuple[Layout, dict[str, Any], Targets | None]:
@@ -168,9 +172,10 @@ def _learn_stimuli(
     targets = compute_targets(training.seen.table, clips, codec, names, settings)
     layout = bases.fit(_in_decoder_space(targets, clips, autoencoder), training.window, settings)
     layout = layout.model_copy(update={"codec_shape": tuple(targets.truth.latents.shape[2:]) if own else ()})
+    layout = with_retrieval(layout, "features" in names and are_varied(clips))
     return layout, dict(codec=codec, autoencoder=autoencoder, bases=bases), targets
 
-# %% ../nbs/03_model.ipynb #729d89d3
+# %% ../nbs/03_model.ipynb #70c7fb4e
 def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str, Tensor]:
     goals = {
         "label": torch.tensor(pd.Index(model.classes).get_indexer(trials.table.label)),
@@ -193,9 +198,12 @@ def _train_decoders(
             "This study has no stimuli, so only its labels can be decoded. That takes two classes or more, "
             "and linear_path = true or a decoder that scores classes."
         )
-    model.curves = model.decoder.fit(
-        training.signals, goals, seen.tuning_folds(model.settings), *([trained.decoder] if trained else [])
-    )
+    folds, clips = seen.tuning_folds(model.settings), model.clips(seen) if model.layout.retrieval else None
+    if clips:
+        goals |= learn_features(model.identifier, clips, training.signals, goals["subject"], folds)
+    model.curves = model.decoder.fit(training.signals, goals, folds, *([trained.decoder] if trained else []))
+    if clips:
+        weigh_terms(model.identifier, model.decoder, clips, training.signals, goals, folds[0])
     if model.labeller:
         rows = None
         if len(imagined) and model.imagery is None:
@@ -315,7 +323,7 @@ def adapt(self: _Model, trials: Trials) -> _Model:
     of_study = trials.resolve().model_dump(include={*STUDY_SETTINGS, "description", "simulated"})
     return _refitted(self, trials, self.settings.model_copy(update=of_study), adapting=True)
 
-# %% ../nbs/03_model.ipynb #7574a435
+# %% ../nbs/03_model.ipynb #11b638e2
 def signals(self: "Model", trials: Trials) -> Tensor:
     "The signals of `trials`, cleaned as the training trials' were."
     _parts(self)
@@ -350,15 +358,44 @@ def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Pre
             if self.labeller and decoder is not self.imagery:
                 classes = self.labeller.probabilities(own, None, decoder.subject, condition)
                 predicted = self.labeller.labelled(predicted, classes, condition, self.bases)
-            for name, values in vars(predicted).items():
+            for name, values in (
+                vars(predicted) | {"response": self.identifier.response(decoder, own)}
+            ).items():
                 if values is not None:
                     total = fields.setdefault(name, torch.zeros(len(signals), *values.shape[1:]))
                     total[rows] += values / len(decoders)
     if self.autoencoder is not None:
         fields["latents"] = self.codec.encode_clips(self.autoencoder.frames(fields["latents"]))
-    return Prediction(**fields)
+    return Prediction(likelihood=self.identifier.likelihood, **fields)
 
-# %% ../nbs/03_model.ipynb #e1f7af63
+# %% ../nbs/03_model.ipynb #dd6686e3
+def _scores_of(model: "Model", trials: Trials, signals: Tensor, clips: Clips) -> np.ndarray:
+    latents = (model.autoencoder or model.codec).latents(clips).flatten(2)
+    candidates = Candidates(model.bases.cpu().latents.project(latents), model.identifier.summaries(clips))
+    _parts(model).to(device()).eval()
+    scores = torch.zeros(len(signals), len(clips))
+    for (subject, condition), rows in trials.table.groupby(["subject", "condition"]).indices.items():
+        for decoder in (decoders := model.decoders_for(subject, condition)):
+            scores[rows] += model.identifier(decoder, signals[rows], candidates) / len(decoders)
+    return scores.numpy()
+
+
+def identify(
+    self: "Model",
+    trials: Trials,  # Only their recordings are read.
+    candidates: Iterable[str | Path],  # Files of pictures or clips. A clip is read from its start.
+) -> np.ndarray:  # `(trials, candidates)`, higher for a better fit.
+    "How well each candidate fits each trial. A score depends on that trial and that candidate alone."
+    signals = self.signals(trials)
+    if not self.layout.frames:
+        raise InputError("This model was fitted to labels without stimuli, so it cannot identify stimuli.")
+    if isinstance(candidates, str | Path) or not (candidates := list(candidates)):
+        raise InputError("The candidates must be a list of one or more paths of pictures or clips.")
+    times = frame_times(self.layout.window.duration, self.settings.fps)
+    clips = Clips.of_files(candidates, times, self.settings.size)
+    return _scores_of(self, trials, signals, clips)[:, clips.of_trial]
+
+# %% ../nbs/03_model.ipynb #ea70c89b
 def semantic_part(self: "Model", prediction: Prediction) -> Prediction:
     "What labels and confidence are read from: the condition, unless this model does not predict one."
     published_fluxbrain = not (MODALITIES[self.layout.window.modality].over_time or self.settings.linear_path)
@@ -448,6 +485,7 @@ def reconstruct(self: "Model", trials: Trials, generate: bool = True) -> Videos:
             digest in self.fitted_trials or group in self._fitted_groups for digest, group in marks
         ),
         imagery_baselines=_imagery_baselines(self, trials, signals),
+        identify=partial(_scores_of, self, trials, signals) if self.layout.frames else None,
     )
 
 # %% ../nbs/03_model.ipynb #d86ff6a1
@@ -495,7 +533,7 @@ def save(self: "Model", folder: str | Path) -> None:
     }
     write_model(Path(folder), description, weights)
 
-# %% ../nbs/03_model.ipynb #c3fed8c9
+# %% ../nbs/03_model.ipynb #c20fb39a
 class Model:
     "From recordings to video. Keywords are settings, which win over the preset's and the study's."
 
@@ -508,6 +546,7 @@ class Model:
     decoder: Decoder
     imagery: Any  # A decoder of imagined trials, if there were any to learn from.
     labeller: Labeller | None
+    identifier: Identifier
     generator: Generator
 
     def __init__(self, preset: str | None = None, **overrides: Any) -> None:
@@ -535,6 +574,7 @@ class Model:
     signals = signals
     decoders_for = decoders_for
     predict = predict
+    identify = identify
     semantic_part = semantic_part
     embeddings = embeddings
     render = render

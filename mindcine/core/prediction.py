@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Prediction', 'Window', 'Layout']
 
-# %% ../../nbs/core/06_prediction.ipynb #36fe7e19
+# %% ../../nbs/core/06_prediction.ipynb #061fce5f
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict
-from torch import Tensor
+from torch import Tensor, nn
 
-# %% ../../nbs/core/06_prediction.ipynb #f4b0df2a
+# %% ../../nbs/core/06_prediction.ipynb #0f5297ee
 @dataclass(frozen=True)
 class Prediction:
     "Coarse latents and, where a generator will use it, a semantic condition for each trial."
@@ -19,6 +19,9 @@ class Prediction:
     latents: Tensor  # (trials, frames, channels, height, width)
     condition: Tensor | None = None  # (trials, tokens, features)
     classes: Tensor | None = None  # (trials, classes), from a decoder that scores them itself.
+    # Where there is an encoding model, `likelihood(pixels, response[rows])` says how well clips explain trials.
+    response: Tensor | None = None
+    likelihood: nn.Module | None = None
 
     def __len__(self) -> int:
         return len(self.latents)
@@ -27,7 +30,7 @@ class Prediction:
         "One vector a trial: its condition, or its latents if there is none."
         return (self.latents if self.condition is None else self.condition).flatten(1)
 
-# %% ../../nbs/core/06_prediction.ipynb #850112c6
+# %% ../../nbs/core/06_prediction.ipynb #0205a3d0
 class Window(BaseModel):
     "The stretch of signal that a decoder sees for each trial."
 
@@ -68,7 +71,7 @@ class Layout(BaseModel):
     imagery: bool = False  # Whether there were imagined trials to learn from.
     codec_shape: tuple[int, ...] = ()  # The generator's latent, where the decoder has a space of its own.
     labeller: str = ""  # What gives the labels, if not the decoder.
-    retrieval: str = ""  # How candidate stimuli are scored, if not by the predicted latents alone.
+    retrieval: str = ""  # What candidates are scored by: "latents", or also "features". Empty in format 1.
     # The rest is empty for a model that has no semantic module.
     condition_shape: tuple[int, ...] = ()
     condition_rank: int = 0
