@@ -593,13 +593,14 @@ class FluxBrain(Model):
 
     over_time = False
 
-# %% ../nbs/03_model.ipynb #3fede974
+# %% ../nbs/03_model.ipynb #47bc8feb
 _SAMPLING_SETTINGS = (
     *SamplerSettings.model_fields,
     "seed",
     "generator_batch",
     "half_precision",
     "codec",
+    "feature_model",
     "video_model",
     "motion_model",
 )

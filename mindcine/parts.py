@@ -80,7 +80,7 @@ def own_parts(settings: Settings) -> dict[tuple[str, str], Any]:
     entries = {(kind, name): REGISTRIES[kind].get(name) for kind, name in names.items()}
     return {place: entry for place, entry in entries.items() if entry and entry not in _BUILT_IN}
 
-# %% ../nbs/01_parts.ipynb #ddfcaeeb
+# %% ../nbs/01_parts.ipynb #a40baa1c
 def generator_class(settings: Settings) -> type[Generator]:
     "What declares the generator's needs. An entry that is a plain function has the default ones."
     entry = choose("generator", settings.generator, GENERATORS)
@@ -139,15 +139,20 @@ def with_recorded_models(
     settings: Settings, recorded: Mapping[str, Mapping[str, str]], named: Collection[str]
 ) -> Settings:
     "A saved model's `settings`, naming the version that it `recorded` of each model, unless the user `named` one."
+
+    def needs(settings: Settings) -> dict[str, str]:
+        names = _models_to_reconstruct(settings) | {"features": settings.feature_model or ""}
+        return {job: name for job, name in names.items() if job in recorded}
+
     versions = {model["name"]: model["version"] for model in recorded.values()}
-    needed = [name for name in _models_to_reconstruct(settings).values() if name in versions]
+    needed = [name for name in needs(settings).values() if name in versions]
     pinned = {
         key: name_of_version(name, versions[name])
         for key, name in settings
         if name in needed and key not in named
     }
     settings = settings.model_copy(update=pinned)
-    names = {job: name for job, name in _models_to_reconstruct(settings).items() if job in recorded}
+    names = needs(settings)
     fetch_models(names.values())
     for job, name in names.items():
         if find_model(name).version != recorded[job]["version"]:
