@@ -36,7 +36,7 @@ from ..linear.voxel_prototypes import VoxelPrototypes
 from ..models.autoencoders import MappedAutoencoder
 from ..models.prototypes import ImageryAutoencoder, class_means, prototype_logits
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #766cf9ea
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #a72e60c9
 class VoxelRidge(VoxelRegression):
     "Ridge, with one penalty for all targets."
 
@@ -61,17 +61,17 @@ def fit_classes(
 
 def picture_correlation(latents: Tensor, thumbnails: Tensor) -> Merit:
     "Judges latents by the `pixel_r` of the small pictures that they stand for, since that is what users see."
-    drawing = RidgeSolutions(latents, thumbnails)
+    # It is called for every candidate in every fold, so it draws about a thousand values of the pictures.
+    some = torch.randperm(thumbnails.shape[-1], generator=torch.Generator().manual_seed(0))[:1024]
+    drawing = RidgeSolutions(latents, thumbnails[..., some])
+    weights = drawing.weights(torch.tensor(1e-3))
+
+    def drawn(latents: Tensor) -> Tensor:
+        pixels = ((latents - drawing.x_mean) @ weights + drawing.y_mean).clamp(0, 1).flatten(1)
+        return pixels - pixels.mean(1, keepdim=True)
 
     def merit(guess: Tensor, truth: Tensor) -> float:
-        first, second = (
-            drawing.predict(some, torch.tensor(1e-3)).clamp(0, 1).flatten(1) for some in (guess, truth)
-        )
-        return float(
-            F.cosine_similarity(
-                first - first.mean(1, keepdim=True), second - second.mean(1, keepdim=True)
-            ).mean()
-        )
+        return float(F.cosine_similarity(drawn(guess), drawn(truth)).mean())
 
     return merit
 
