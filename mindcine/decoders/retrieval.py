@@ -246,7 +246,7 @@ def learn_features(
     leading = space.coordinates @ space.leading[:, :JOINT_FEATURES]
     return {"features": F.pad(leading, (0, JOINT_FEATURES - leading.shape[1]))[stimulus]}
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #efb65cac
+# %% ../../nbs/decoders/04_retrieval.ipynb #59b18635
 def weigh_terms(
     identifier: Identifier, decoder: Decoder, clips: Clips, signals: Tensor, goals: Batch, fold: Fold
 ) -> None:
@@ -255,10 +255,14 @@ def weigh_terms(
         return
     places = evenly(torch.arange(len(fold[1])), 1024)
     rows = torch.tensor(fold[1])[places]
-    shown, first, truth = map(
-        torch.tensor, np.unique(clips.of_trial[rows], return_index=True, return_inverse=True)
-    )
-    latents, terms, decoder = goals["latents"][rows[first]], {}, decoder.cpu()
+    stimulus = torch.tensor(clips.of_trial)
+    shown = stimulus[rows].unique()
+    if (
+        not identifier.held_out
+    ):  # The other terms cannot memorise a stimulus, so any may be a wrong candidate.
+        shown = torch.cat([shown, evenly(torch.arange(len(clips)), 64)]).unique()
+    truth, first = torch.searchsorted(shown, stimulus[rows]), np.unique(stimulus, return_index=True)[1]
+    latents, terms, decoder = goals["latents"][first[shown.numpy()]], {}, decoder.cpu()
 
     def by_frames(own: Tensor, subject: int) -> Tensor:
         likelihood = decoder.for_subject(subject).frame_likelihood(latents, held_out=True)
@@ -282,5 +286,5 @@ def weigh_terms(
     )
     identifier.notes["Retrieval"] = (
         f"Candidates are scored by a sum of terms, weighted on {len(rows)} held-out training trials. "
-        f"How often each found the true one of their {len(shown)} stimuli: {rates}."
+        f"How often each found the true one of {len(shown)} stimuli: {rates}."
     )

@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['RidgeSolutions', 'Ridge', 'WindowRidge', 'frame_ridge', 'whole_trial_ridge']
 
-# %% ../../nbs/linear/04_ridge.ipynb #6876a9dc
+# %% ../../nbs/linear/04_ridge.ipynb #97679076
 from collections.abc import Sequence
+from functools import cached_property, reduce
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,35 +21,58 @@ from ..core.training import Fold
 from ..models.embednet import SlidingWindows, Whitener, frame_windows, whole_trial
 from ..models.subjects import each_subject
 
-# %% ../../nbs/linear/04_ridge.ipynb #8227b75e
+# %% ../../nbs/linear/04_ridge.ipynb #5337316e
+def _gram(x: Tensor) -> Tensor:
+    return x @ x.T if len(x) < x.shape[1] else x.T @ x
+
+
 class RidgeSolutions:
     "Ridge's solution for any penalty, from `x` of `(..., features)` and `y` of `(..., targets)`."
 
-    def __init__(self, x: Tensor, y: Tensor) -> None:
+    def __init__(self, x: Tensor, y: Tensor, gram: Tensor | None = None) -> None:
         x, y = x.flatten(0, -2), y.flatten(0, -2)
         self.x_mean, self.y_mean = x.mean(0), y.mean(0)
         x, y = x - self.x_mean, y - self.y_mean
-        wide = len(x) < x.shape[1]
-        values, vectors = torch.linalg.eigh(x @ x.T if wide else x.T @ x)
-        self.values = values.clamp(min=0)[:, None]
-        self.directions = x.T @ vectors if wide else vectors
-        self.loadings = vectors.T @ (y if wide else x.T @ y)
+        values, vectors = torch.linalg.eigh(_gram(x) if gram is None else gram)
+        wide = len(values) != x.shape[1]
+        self.values, self.loadings = values.clamp(min=0)[:, None], vectors.T @ (y if wide else x.T @ y)
+        self._factors = [x.T, vectors] if wide else [vectors]  # Their product is costly, and seldom needed.
+
+    @cached_property
+    def directions(self) -> Tensor:
+        "`(features, rank)`: the weights are these times the loadings over the values plus the penalty."
+        return reduce(torch.matmul, self._factors)
 
     def errors(self, x: Tensor, y: Tensor, penalties: Tensor) -> Tensor:
         "`(penalties, targets)`: the summed squared error on these rows."
-        turned, y = (x.flatten(0, -2) - self.x_mean) @ self.directions, y.flatten(0, -2) - self.y_mean
+        turned = torch.linalg.multi_dot([x.flatten(0, -2) - self.x_mean, *self._factors])
+        y = y.flatten(0, -2) - self.y_mean
         return torch.stack(
-            [
-                (turned @ (self.loadings / (self.values + penalty)) - y).square().sum(0)
-                for penalty in penalties
-            ]
+            [(turned @ (self.loadings / (self.values + by)) - y).square().sum(0) for by in penalties]
         )
 
     def weights(self, penalty: Tensor) -> Tensor:
-        return self.directions @ (self.loadings / (self.values + penalty))
+        return torch.linalg.multi_dot([*self._factors, self.loadings / (self.values + penalty)])
 
     def predict(self, x: Tensor, penalty: Tensor) -> Tensor:
         return (x - self.x_mean) @ self.weights(penalty) + self.y_mean
+
+# %% ../../nbs/linear/04_ridge.ipynb #f974866a
+_ENOUGH_HELD_OUT = 2000
+
+
+def _gram_of(gram: Tensor, centred: Tensor, trials: np.ndarray) -> Tensor:
+    "The Gram matrix of some `trials` about their own mean, from that of all the `centred` rows."
+    kept = (
+        torch.zeros(centred.shape[:-1], dtype=torch.bool).index_fill(0, torch.tensor(trials), True).flatten()
+    )
+    if len(gram) != centred.shape[-1]:
+        block = gram[kept][:, kept]
+        return block - block.mean(0) - block.mean(1, keepdim=True) + block.mean()
+    others = centred.flatten(0, -2)[~kept]
+    return gram.addmm(others.T, others, alpha=-1).addr_(
+        others.sum(0), others.sum(0), alpha=-1 / int(kept.sum())
+    )
 
 
 class Ridge(Fitted):
@@ -63,15 +88,18 @@ class Ridge(Fitted):
     def fit(self, x: Tensor, y: Tensor, folds: Sequence[Fold]) -> Tensor:
         "Returns the predictions for the first fold's held-out rows."
         penalties = x[..., 0].numel() * torch.logspace(-3, 4, 15)  # The features have about unit variance.
-        errors = []
-        for fit, held in reversed(folds):
-            solutions = RidgeSolutions(x[fit], y[fit])
+        mean = x.flatten(0, -2).mean(0)
+        x = x - mean
+        gram, errors = _gram(x.flatten(0, -2)), []
+        needed = 1 + int(np.searchsorted(np.cumsum([len(held) for _, held in folds]), _ENOUGH_HELD_OUT))
+        for fit, held in reversed(folds[:needed]):
+            solutions = RidgeSolutions(x[np.sort(fit)], y[np.sort(fit)], _gram_of(gram, x, fit))
             errors.append(solutions.errors(x[held], y[held], penalties))
         self.penalty = penalties[torch.stack(errors).sum(0).argmin(0)]
         held_out = solutions.predict(x[folds[0][1]], self.penalty)
-        solutions = RidgeSolutions(x, y)
+        solutions = RidgeSolutions(x, y, gram)
         self.weights = solutions.weights(self.penalty)
-        self.intercept = solutions.y_mean - solutions.x_mean @ self.weights
+        self.intercept = solutions.y_mean - mean @ self.weights
         return held_out
 
     def forward(self, x: Tensor) -> Tensor:
