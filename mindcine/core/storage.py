@@ -39,7 +39,7 @@ def write_model(folder: Path, description: Mapping[str, Any], weights: Mapping[s
         }
         (draft / _DESCRIPTION).write_text(json.dumps(stamp | dict(description), indent=1), encoding="utf-8")
 
-# %% ../../nbs/core/10_storage.ipynb #867c706a
+# %% ../../nbs/core/10_storage.ipynb #cc9b0cc6
 def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
     settings, layout = description["settings"], description["layout"]
     layout["window"]["modality"] = settings["modality"] = "fmri" if layout["window"]["voxels"] else "eeg"
@@ -49,7 +49,7 @@ def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
     return description | {"trained_rows": [], "notes": {}}
 
 
-def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_model(folder: Path, as_saved: bool = False) -> tuple[dict[str, Any], dict[str, Tensor]]:
     "The description and weights in a model's folder, or in the `model` folder of a run."
     if (folder / "model" / _DESCRIPTION).exists():
         folder = folder / "model"
@@ -60,7 +60,8 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         description = json.loads((folder / _DESCRIPTION).read_bytes())
         if (version := description["format"]) == 1:
-            return _from_format_1(description), safetensors.torch.load_file(folder / _WEIGHTS)
+            description = description if as_saved else _from_format_1(description)
+            return description, safetensors.torch.load_file(folder / _WEIGHTS)
         if version == FORMAT:
             if description["checksum"] != file_digest(folder / _WEIGHTS):
                 raise ValueError(f"{_WEIGHTS} is not the file that was saved")

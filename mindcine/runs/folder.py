@@ -6,10 +6,10 @@
 __all__ = ['RECORD', 'WORK', 'LOCK', 'read_record', 'write_record', 'held', 'remove_scraps', 'memory_explained', 'RunFolder',
            'study_digests', 'saved_model_digest', 'model_digests']
 
-# %% ../../nbs/runs/00_folder.ipynb #bf197f48
+# %% ../../nbs/runs/00_folder.ipynb #a196aad6
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +21,8 @@ import mindcine
 from ..core.errors import InputError, Stopped, listing
 from ..core.files import PARTIAL, file_digest, locked, require_free_folder, write_text
 from ..core.progress import log
-from ..core.settings import CLUSTER_SETTINGS, Settings
-from ..core.storage import read_model
+from ..core.settings import CLUSTER_SETTINGS, Settings, resolve_settings
+from ..core.storage import FORMAT, read_model
 from ..core.store import content_digest, working_in
 from ..data.trials import Trials
 from ..targets.frozen import find_model
@@ -89,7 +89,21 @@ def memory_explained() -> Iterator[None]:
         advice = "Free some, or lower generator_batch or batch_size, or set offload = true."
         raise Stopped(f"Ran out of memory. {advice}") from error
 
-# %% ../../nbs/runs/00_folder.ipynb #8ddc7183
+# %% ../../nbs/runs/00_folder.ipynb #5f9c361a
+_FORMAT_1_DEFAULTS = {"after": "0.0", "lowpass": "40.0", "notch": "", "resample": "120.0"}
+
+
+def _recorded_settings(
+    record: Mapping[str, Any], now: Mapping[str, str], asked: Collection[str]
+) -> dict[str, str]:
+    recorded, usual = record["settings"], resolve_settings({"preset": now["preset"]}).as_text()
+    if "format" not in record:
+        recorded = {
+            key: text for key, text in recorded.items() if key in asked or text != _FORMAT_1_DEFAULTS.get(key)
+        }
+    return {key: recorded.get(key, usual.get(key, "") if key in asked else now[key]) for key in now}
+
+# %% ../../nbs/runs/00_folder.ipynb #872e8e15
 _Result = TypeVar("_Result")
 
 
@@ -101,16 +115,18 @@ class RunFolder:
     command: str
     settings: Settings
     inputs: Mapping[str, str]
+    asked: Collection[str] = ()  # The settings that were given, by the user or by the study.
 
     def _identity(self) -> dict[str, Any]:
         settings = {key: text for key, text in self.settings.as_text().items() if key not in CLUSTER_SETTINGS}
-        return {"command": self.command, "settings": settings, "inputs": dict(self.inputs)}
+        return {"format": FORMAT, "command": self.command, "settings": settings, "inputs": dict(self.inputs)}
 
     def _changes(self, record: Mapping[str, Any]) -> dict[str, str]:
+        now = self._identity()["settings"]
+        before = _recorded_settings(record, now, self.asked)
+        changed = [key for key in now if before[key] != now[key]]
         return {
-            key: f"{key} = {before or '(none)'} instead of {now or '(none)'}"
-            for key, now in self._identity()["settings"].items()
-            if (before := record["settings"].get(key, now)) != now
+            key: f"{key} = {before[key] or '(none)'} instead of {now[key] or '(none)'}" for key in changed
         }
 
     def record(self) -> dict[str, Any]:
@@ -184,7 +200,7 @@ class RunFolder:
         finally:
             self._leave_if_empty()
 
-# %% ../../nbs/runs/00_folder.ipynb #39e08294
+# %% ../../nbs/runs/00_folder.ipynb #9e7d9a1d
 def study_digests(trials: Trials, stimuli: bool = True) -> dict[str, str]:
     "A digest each of the table, the recordings and, if wanted, the stimuli of `trials`."
     settings = trials.resolve()
@@ -202,7 +218,7 @@ def study_digests(trials: Trials, stimuli: bool = True) -> dict[str, str]:
 
 def saved_model_digest(folder: str | Path) -> dict[str, str]:
     "The digest of a saved model."
-    description, weights = read_model(Path(folder))
+    description, weights = read_model(Path(folder), as_saved=True)
     # safetensors gives the weights in no fixed order.
     return {"the model": content_digest(description, sorted(weights.items()))}
 

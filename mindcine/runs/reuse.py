@@ -34,7 +34,7 @@ from mindcine.runs.folder import (
 from .report import spreadsheet_text, trial_table
 from .run import read_scores, run_stages
 
-# %% ../../nbs/runs/03_reuse.ipynb #07e9540a
+# %% ../../nbs/runs/03_reuse.ipynb #d7f3e6d8
 def _trials_to_reconstruct(model: Model, study: Path, overrides: dict[str, Any]) -> Trials:
     saved = model.settings.model_dump(include=set(STUDY_SETTINGS))
     given: dict[str, Any] = study_settings(study) | saved | overrides
@@ -59,7 +59,9 @@ def reconstruct(model_folder: str | Path, study: str | Path, out: str | Path, **
     trials = _trials_to_reconstruct(model, Path(study), overrides)
     inputs = study_digests(trials, stimuli=False) | saved_model_digest(model_folder)
     needed = {"codec", "video_model", "motion_model"}
-    folder = RunFolder(out, "reconstruct", model.settings, inputs | model_digests(model.settings, needed))
+    folder = RunFolder(
+        out, "reconstruct", model.settings, inputs | model_digests(model.settings, needed), overrides
+    )
 
     def write() -> Videos:
         videos = model.reconstruct(trials)

@@ -44,7 +44,7 @@ from mindcine.runs.folder import (
 from .report import Fitted, write_report
 from ..unused import require_used
 
-# %% ../../nbs/runs/02_run.ipynb #de38f2a8
+# %% ../../nbs/runs/02_run.ipynb #c00d241e
 def _baselines(model: Model, trials: Trials) -> tuple[dict[str, Videos], dict[str, str]]:
     videos, left_out = (
         extra_controls(model, trials.train, trials.test) if model.settings.extra_controls else ({}, {})
@@ -132,7 +132,9 @@ def _run(study: Path, out: Path, overrides: dict[str, Any], shared: Path | None)
         trials = load(study, **overrides)
         require_used(trials, {})
         settings = trials.train.resolve()
-        folder = RunFolder(out, "run", settings, study_digests(trials) | model_digests(settings))
+        folder = RunFolder(
+            out, "run", settings, study_digests(trials) | model_digests(settings), trials.settings
+        )
     stages = partial(run_stages, folder, trials, Model().fit, seconds)
     return folder.complete(stages, shared) or read_scores(out)
 

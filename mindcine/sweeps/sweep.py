@@ -38,7 +38,7 @@ from .plans import TABLES, Plan, described, find_plan
 from .results import as_latex, as_markdown, summarise_rows, tidy_results
 from .slurm import queued_jobs, require_slurm, run_on_slurm
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #9bae2bab
+# %% ../../nbs/sweeps/05_sweep.ipynb #2692b0cc
 _RECORD = "sweep.json"
 
 
@@ -58,7 +58,7 @@ def _states(jobs: Sequence[Job], out: Path) -> dict[str, str]:
             if (reading := settings.model_dump_json(include={*STUDY_SETTINGS, "confounds"})) not in digests:
                 digests[reading] = study_digests(trials)
             record = RunFolder(
-                job.folder, "run", settings, digests[reading] | model_digests(settings)
+                job.folder, "run", settings, digests[reading] | model_digests(settings), trials.settings
             ).record()
             states[job.name] = "finished" if record.get("finished") else "begun"
     return {job.name: states.get(job.name, "new") for job in jobs}
