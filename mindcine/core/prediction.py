@@ -30,7 +30,7 @@ class Prediction:
         "One vector a trial: its condition, or its latents if there is none."
         return (self.latents if self.condition is None else self.condition).flatten(1)
 
-# %% ../../nbs/core/06_prediction.ipynb #0205a3d0
+# %% ../../nbs/core/06_prediction.ipynb #d0ad0597
 class Window(BaseModel):
     "The stretch of signal that a decoder sees for each trial."
 
@@ -72,6 +72,7 @@ class Layout(BaseModel):
     codec_shape: tuple[int, ...] = ()  # The generator's latent, where the decoder has a space of its own.
     labeller: str = ""  # What gives the labels, if not the decoder.
     retrieval: str = ""  # What candidates are scored by: "latents", or also "features". Empty in format 1.
+    chosen: dict[str, str | float] = {}  # The generator's settings that were left to be chosen in fitting.
     # The rest is empty for a model that has no semantic module.
     condition_shape: tuple[int, ...] = ()
     condition_rank: int = 0

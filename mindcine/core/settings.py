@@ -219,16 +219,20 @@ class DecoderSettings(SharedSettings):
     crop_frames: _Optional[PositiveInt]
     patience: _Optional[PositiveInt]
 
-# %% ../../nbs/core/03_settings.ipynb #47d8b578
+# %% ../../nbs/core/03_settings.ipynb #feebdaea
 class SamplerSettings(Group):
     "What changes the videos of a generator, and not its weights."
 
     solver: Literal["dpm", "ddim"]
     sampling_steps: Annotated[int, Field(gt=0, le=999)]
-    strength: Annotated[float, Field(gt=0, le=1)]
+    strength: _Optional[Annotated[float, Field(gt=0, le=1)]]
     start: Literal["noise", "inversion"]
     inversion_steps: Annotated[int, Field(gt=0, le=999)]
-    guidance: NonNegativeFloat
+    guidance: _Optional[NonNegativeFloat]
+    prompt_guidance: NonNegativeFloat
+    condition_gain: _Optional[PositiveFloat]
+    steering: bool
+    samples: Annotated[int, Field(ge=1, le=100)]
     offload: bool
 
 
@@ -236,6 +240,7 @@ class GeneratorSettings(SamplerSettings, SharedSettings):
     "The generator, and its training."
 
     generator: str
+    patch_model: str
     video_model: str
     motion_model: str
     motion_frames: _Optional[Annotated[int, Field(ge=2)]]
