@@ -8,7 +8,6 @@ from scipy.stats import binomtest
 import mindcine
 from mindcine.core.videos import encode_mp4
 from mindcine.data.simulation import SimulatedBrain
-from mindcine.metrics.evaluation import Evaluation
 
 CLASSES, TRIALS, RATE = 6, 120, 50
 
@@ -52,7 +51,7 @@ def test_the_false_alarm_rate_is_one_percent(tmp_path):
         # With no high-pass filter, the drift reaches the decoder.
         settings = dict(decoder="ridge", generator="none", size="8x8", fps=1, highpass=None, resample=10)
         model = mindcine.MindCine("light", **settings).fit(trials.train)
-        verdict = Evaluation(trials.test, model.settings, 1).score(model.reconstruct(trials.test)).verdict
+        verdict = mindcine.evaluate(model.reconstruct(trials.test), trials.test).verdict
         verdicts.append(dict(design=design, decoded=verdict.decoded, p=verdict.p))
 
     table = pd.DataFrame(verdicts)
