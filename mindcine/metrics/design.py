@@ -53,7 +53,7 @@ def _find_order(kinds: np.ndarray, units: np.ndarray, orders: Sequence[_Order]) 
     shared = common[0].max() > by_chance.mean() + 3 * max(by_chance.std(), 0.3)
     return int(common[0].argmax()) if shared else None
 
-# %% ../../nbs/metrics/02_design.ipynb #f41494a7
+# %% ../../nbs/metrics/02_design.ipynb #f643f2d8
 _KEY_BITS, _PLACE_BITS = 40, 22
 
 
@@ -91,8 +91,8 @@ class Design:
 
     @cached_property
     def _strata(self) -> list[np.ndarray]:
-        in_order = np.lexsort([self.place, self.stratum])
-        return np.split(in_order, np.flatnonzero(np.diff(self.stratum[in_order])) + 1)
+        rows = np.lexsort([self.place, self.stratum])
+        return np.split(rows, np.flatnonzero(np.diff(self.stratum[rows])) + 1)
 
     @cached_property
     def previous(self) -> np.ndarray:
@@ -102,18 +102,37 @@ class Design:
             previous[rows] = np.r_[rows[0], rows[:-1]]
         return previous
 
+    def neighbours(self, lag: int) -> np.ndarray:
+        "`(2, trials)`: those `lag` before and after each in its stratum. Near an end, both lie on the other side."
+        found = np.empty((2, len(self.unit)), int)
+        for rows in self._strata:
+            sides = np.arange(len(rows)) + np.array([[-lag], [lag]])
+            found[:, rows] = rows.take(
+                np.where((sides >= 0) & (sides < len(rows)), sides, sides[::-1]), mode="clip"
+            )
+        return found
+
+    @cached_property
+    def in_order(self) -> np.ndarray:
+        "`(trials, 2)`: which order each trial's stratum shows, and the number of its unit in that order."
+        found = np.empty((len(self.unit), 2), int)
+        orders: list[_Order] = []
+        for rows in self._strata:
+            kinds, units = self.kind[rows], pd.factorize(self.unit[rows])[0]
+            if (order := _find_order(kinds, units, orders)) is None:
+                order, orders = len(orders), [*orders, _Order()]
+            found[rows, 0], found[rows, 1] = order, orders[order].add(kinds, units)
+        return found
+
     @cached_property
     def pairings(self) -> np.ndarray:
         "`(permutations, trials)`: in each, the trial whose stimulus each reconstruction is given."
         pairings = np.empty((self.permutations, len(self.unit)), np.int32)
-        orders: list[_Order] = []
         for rows in self._strata:
-            kinds, units, places = self.kind[rows], pd.factorize(self.unit[rows])[0], np.arange(len(rows))
-            if (order := _find_order(kinds, units, orders)) is None:
-                order, orders = len(orders), [*orders, _Order()]
-            numbers = orders[order].add(kinds, units)
-            keys = (
-                np.random.default_rng(order).integers(2**_KEY_BITS, size=(numbers.max() + 1, len(pairings))).T
+            rng, numbers = np.random.default_rng(self.in_order[rows[0], 0]), self.in_order[rows, 1]
+            keys, places = (
+                rng.integers(2**_KEY_BITS, size=(numbers.max() + 1, len(pairings))).T,
+                np.arange(len(rows)),
             )
             if self.continuous[rows[0]]:
                 moved = (places + (keys[:, :1] * len(rows) >> _KEY_BITS)) % len(rows)

@@ -247,7 +247,7 @@ def _result(
         result.baselines[name], result.differences[name] = other, differences(sample, ours, other)
     return result
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #d7d50060
+# %% ../../nbs/metrics/09_evaluation.ipynb #79acb807
 def _candidates(parts: Sequence[Tested]) -> tuple[list[tuple[Clips, np.ndarray] | None], bool]:
     "Each fold's clips and which of them its trials showed, and whether the folds must share them."
     shown = [part.trials[part.trials.shown & bool(part.videos.frames.size)] for part in parts]
@@ -291,6 +291,7 @@ def _sample_of(folds: Sequence[_Fold], shared: bool) -> Sample:
         [np.nan_to_num(look.matrix) for look in looks.values() if isinstance(look, Pairs)],
         [(name.split()[0], pairs) for name, pairs in guesses.items() if isinstance(pairs, Pairs)],
         FOLD_WIDENING if len(folds) > 1 else 1.0,
+        folds[0].part.trials.averaged,
     )
 
 

@@ -56,7 +56,7 @@ def _area_under_curve(probability: Comparison) -> Score | str:
             ranked[rows, label] = (ranks - (members + 1) / 2) / others
     return summarise(values, design, PROPORTION, 0.5, Comparison(ranked, labels, design).p())
 
-# %% ../../nbs/metrics/08_samples.ipynb #f2a499e1
+# %% ../../nbs/metrics/08_samples.ipynb #d13c6650
 @dataclass(eq=False)
 class Sample:
     "The trials of `table` that the mask `rows` marks."
@@ -66,6 +66,7 @@ class Sample:
     looks: Sequence[np.ndarray] = ()  # As for `design_of`.
     guesses: Sequence[tuple[str, Pairs]] = ()  # The table's, each with its cause.
     widening: float = 1.0
+    averaged: bool = False  # Whether each trial is the mean of its repeats.
     _designs: dict[bytes, Design] = field(init=False, default_factory=dict)
     _comparisons: dict[tuple[Pairs, bytes], Comparison] = field(init=False, default_factory=dict)
     _guesses: dict[bytes, dict[str, Guesses]] = field(init=False, default_factory=dict)
@@ -94,9 +95,8 @@ class Sample:
                     if pairs.of == of and pairs.rows[rows].any()
                 ]
                 if some:
-                    matrices = [np.nan_to_num(pairs.matrix[rows]) for _, pairs in some]
-                    truth = self.table[of].to_numpy()[rows]
-                    found[of] = Guesses([cause for cause, _ in some], matrices, truth, self.design(rows))
+                    matrices = [(cause, np.nan_to_num(pairs.matrix[rows])) for cause, pairs in some]
+                    found[of] = Guesses.tested(matrices, self.table[of].to_numpy()[rows], self.design(rows))
         return self._guesses[rows.tobytes()]
 
     def score(self, name: str, pairs: Pairs) -> Score | str:
@@ -140,7 +140,7 @@ def _on_all_rows(score: Score | str, rows: np.ndarray) -> Score | str:
     values[rows] = score.trials
     return replace(score, trials=values)
 
-# %% ../../nbs/metrics/08_samples.ipynb #a4d0c893
+# %% ../../nbs/metrics/08_samples.ipynb #fa8fd5bc
 _MAIN = ("label_accuracy", "imagined_label_accuracy", "retrieval_top1", "identification", "pixel_r")
 _NOTHING = Verdict(
     None, None, "Cannot tell: the test trials have no stimuli, and no labels that occur in training."
@@ -164,7 +164,14 @@ def _headline(sample: Sample, sheet: Sheet, ridge: Sheet) -> Headline | None:
         assert isinstance(ours, Score)
         rival = next((score.value for score in theirs if isinstance(score, Score)), None)
         return Headline(
-            name, ours.value, ours.low, ours.high, ours.null, rival, int(np.isfinite(ours.trials).sum())
+            name,
+            ours.value,
+            ours.low,
+            ours.high,
+            ours.null,
+            rival,
+            int(np.isfinite(ours.trials).sum()),
+            sample.averaged,
         )
     return None
 
@@ -177,11 +184,11 @@ def verdict_of(sample: Sample, sheet: Sheet, size: str) -> tuple[Verdict, dict[s
     rows = measures[0][1].rows & sample.rows
     guesses = sample.guesses_at(rows)
     rivals = [
-        (guesses[pairs.of], sample.comparison(pairs, rows).matrix)
+        (guesses[pairs.of], sample.comparison(pairs, rows))
         for _, pairs in _applying(sample, sheet, "_sketch") + labels
         if pairs.of in guesses
     ]
-    checks = {"table_alone_p": table_alone([some for some, _ in rivals])[0]} if rivals else {}
+    checks = {"table_alone_p": table_alone(rivals)[0]} if rivals else {}
     return decide([sample.comparison(pairs, rows) for _, pairs in measures], size, rivals), checks
 
 

@@ -69,7 +69,7 @@ class OwnScore:
 
 OWN: dict[str, OwnScore] = {}
 
-# %% ../../nbs/metrics/04_scores.ipynb #dcd0ce35
+# %% ../../nbs/metrics/04_scores.ipynb #a739b69f
 @dataclass(frozen=True)
 class Headline:
     "The size of a result. Like the verdict, it never depends on the generator."
@@ -81,11 +81,13 @@ class Headline:
     chance: float | None
     ridge: float | None
     trials: int
+    averaged: bool = False  # Whether each trial is the mean of its repeats.
 
     def __str__(self) -> str:
         others = {"chance is": self.chance, "ridge gets": self.ridge}
+        trials = "averages of repeated test trials" if self.averaged else "test trials"
         beside = " and ".join(f"{words} {value:.3f}" for words, value in others.items() if value is not None)
-        return f"{self.name} is {self.value:.3f} on {self.trials:,} test trials" + f", where {beside}" * bool(
+        return f"{self.name} is {self.value:.3f} on {self.trials:,} {trials}" + f", where {beside}" * bool(
             beside
         )
 
@@ -121,7 +123,7 @@ def _from_json(saved: Mapping[str, Any], by_trial: pd.DataFrame | None = None) -
         name: Score(**values, trials=np.array(columns.get(name, []), float)) for name, values in saved.items()
     }
 
-# %% ../../nbs/metrics/04_scores.ipynb #9e07efec
+# %% ../../nbs/metrics/04_scores.ipynb #154ac6cd
 @dataclass(repr=False)
 class Scores:
     "Scores by name, the verdict, and the controls that put them in proportion."
@@ -138,6 +140,7 @@ class Scores:
     differences: dict[str, dict[str, Score]] = field(default_factory=dict)  # Ours less each baseline's.
     subjects: dict[str, "Scores"] = field(default_factory=dict)
     over_subjects: "Scores | None" = None
+    single_trials: "Scores | None" = None  # The same, where the test trials here are averages of repeats.
     retrieval: list[Retrieval] = field(default_factory=list)
     ranks: np.ndarray | None = None
     judges: dict[str, str] = field(default_factory=dict)  # By setting, each one's name and version.
@@ -187,12 +190,14 @@ class Scores:
             headline=saved.get("headline") and Headline(**saved["headline"]),
             finished=saved.get("finished") and Verdict(**saved["finished"]),
             over_subjects=saved.get("over_subjects") and cls.from_json(saved["over_subjects"]),
+            single_trials=saved.get("single_trials") and cls.from_json(saved["single_trials"]),
             **{name: saved[name] for name in _PLAIN if name in saved},
         )
 
     def _words(self) -> list[str]:
         verdicts = (self.over_subjects and self.over_subjects.verdict, self.finished, self.verdict)
-        return [verdict.text for verdict in verdicts if verdict]
+        single = [f"Single trials: {self.single_trials.headline}."] if self.single_trials else []
+        return single + [verdict.text for verdict in verdicts if verdict]
 
     def __repr__(self) -> str:
         table = self.table().iloc[:, :5].to_string(**_FORMATS)
@@ -202,7 +207,7 @@ class Scores:
         words = "".join(f"<p>{escape(text)}</p>" for text in self._words()[::-1])
         return words + self.table().to_html(**_FORMATS, border=0)
 
-# %% ../../nbs/metrics/04_scores.ipynb #9ade855a
+# %% ../../nbs/metrics/04_scores.ipynb #fd6cdcaa
 _FORMATS: dict[str, Any] = dict(float_format="{:.3f}".format, formatters={"p": "{:.2g}".format}, na_rep="")
 
 
@@ -218,6 +223,7 @@ def _scores_as_json(result: Scores) -> dict[str, Any]:
         "baselines": {name: _nested(other) for name, other in result.baselines.items()},
         "differences": {name: _as_json(scores) for name, scores in result.differences.items()},
         "subjects": {name: _nested(other) for name, other in result.subjects.items()},
+        "single_trials": result.single_trials and _nested(result.single_trials),
         "over_subjects": result.over_subjects and _nested(result.over_subjects),
     }
 
