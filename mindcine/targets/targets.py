@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Targets', 'target_models', 'compute_targets', 'TargetBases']
 
-# %% ../../nbs/targets/04_targets.ipynb #ca95e889
+# %% ../../nbs/targets/04_targets.ipynb #d6ec5958
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -32,13 +32,24 @@ from mindcine.targets.embeddings import (
 from .features import FEWEST_STIMULI
 from .frozen import find_model
 
-# %% ../../nbs/targets/04_targets.ipynb #5ccc768a
+# %% ../../nbs/targets/04_targets.ipynb #d02ca65e
 @dataclass(frozen=True)
 class Targets:
     "The perfect prediction for each trial, and its embedding in each modality."
 
     truth: Prediction
     embeddings: dict[str, Tensor]
+
+    @property
+    def distinct(self) -> Prediction:
+        return self.truth
+
+    @property
+    def first(self) -> np.ndarray:
+        return np.arange(len(self.truth))
+
+    def with_latents(self, latents: Tensor, clips: Clips) -> "Targets":
+        return replace(self, truth=replace(self.truth, latents=latents[clips.of_trial]))
 
 
 def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> dict[str, str]:
