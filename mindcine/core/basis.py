@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .tensors import Fitted, seeded
 
-# %% ../../nbs/core/08_basis.ipynb #87a7a9fb
+# %% ../../nbs/core/08_basis.ipynb #8c2864a3
 @dataclass(frozen=True)
 class Coordinates:
     "Targets as seen from a basis."
@@ -25,12 +25,25 @@ class Coordinates:
 
 def leading_directions(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
     "The largest singular values of `rows`, and their directions as `(rank, size)`. The rank is from 1 to `most`."
-    probes = min(most + 32, *rows.shape)
-    with seeded(0):
-        # With as many probes as rows or columns the result is exact, and needs no iteration.
-        _, values, vectors = torch.svd_lowrank(rows, probes, niter=0 if probes == min(rows.shape) else 3)
-    rank = max(1, min(most, int((values > 1e-4 * values[0]).sum())))
-    return values[:rank], vectors[:, :rank].T.contiguous()
+
+    def rank(values: Tensor) -> int:
+        return max(1, min(most, int((values > 1e-4 * values[0]).sum())))
+
+    if min(rows.shape) > 4 * (probes := most + 32):  # Few are wanted of many, so random probes are quicker.
+        with seeded(0):
+            _, values, vectors = torch.svd_lowrank(rows, probes, niter=3)
+        return values[: rank(values)], vectors[:, : rank(values)].T.contiguous()
+    wide = len(rows) < rows.shape[1]
+    parts = (rows.T if wide else rows).split(2048)
+    gram = torch.zeros(min(rows.shape), min(rows.shape), dtype=torch.float64)
+    for part in map(Tensor.double, parts):
+        gram.addmm_(part.T, part)
+    squares, vectors = (found.flip(-1) for found in torch.linalg.eigh(gram))
+    values = squares.clamp(min=0).sqrt()
+    values, vectors = values[: rank(values)], vectors[:, : rank(values)]
+    if wide:
+        vectors = torch.cat([(part.double() @ vectors / values.clamp(min=1e-30)).float() for part in parts])
+    return values.float(), vectors.T.float().contiguous()
 
 
 class Basis(Fitted):
@@ -39,7 +52,7 @@ class Basis(Fitted):
     mean: Tensor
     directions: Tensor  # (rank, size), orthonormal.
     spread: Tensor  # The standard deviation along each.
-    lost: Tensor  # The share of the rows' variance that lies outside.
+    lost: Tensor  # The fraction of the rows' variance that lies outside.
 
     def __init__(self) -> None:
         super().__init__("mean", "directions", "spread", "lost")
@@ -50,8 +63,8 @@ class Basis(Fitted):
         centred = rows - self.mean
         values, self.directions = leading_directions(centred, most)
         self.spread = (values / len(rows) ** 0.5).clamp(min=1e-8)
-        outside = torch.stack([self.coordinates(part).outside.sum() for part in rows.split(1024)]).sum()
-        self.lost = outside / centred.square().sum().clamp(min=1e-20)
+        total = centred.norm(dim=1).double().square().sum()
+        self.lost = ((total - values.double().square().sum()).clamp(min=0) / total.clamp(min=1e-20)).float()
         return self
 
     @property
