@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['some_samples', 'faulty_channels', 'require_usual_size', 'touching', 'in_bad_spans', 'bridge_gaps', 'warn_of_channels']
 
-# %% ../../nbs/recordings/07_quality.ipynb #8bb3b33f
+# %% ../../nbs/recordings/07_quality.ipynb #b382b090
 from collections.abc import Sequence
 
 import mne
@@ -15,7 +15,7 @@ import pandas as pd
 from ..core.errors import InputError, listing
 from ..core.progress import log
 from .channels import Recording
-from .eeg import LARGEST_SPREAD, spread_of
+from .eeg import LARGEST_SPREAD
 
 # %% ../../nbs/recordings/07_quality.ipynb #52182f2d
 def some_samples(recording: Recording, rows: pd.DataFrame, channels: Sequence[str]) -> np.ndarray:
@@ -52,10 +52,9 @@ def faulty_channels(samples: np.ndarray, channels: Sequence[str]) -> dict[str, s
     }
     return faults if len(faults) < len(channels) else {}
 
-# %% ../../nbs/recordings/07_quality.ipynb #3f390853
-def require_usual_size(samples: np.ndarray, usual: float, name: str) -> None:
-    "Refuse the `samples` of the recording `name` if they are in another unit than those whose spread is `usual`."
-    spread = spread_of(samples)
+# %% ../../nbs/recordings/07_quality.ipynb #8d568d62
+def require_usual_size(spread: float, usual: float, name: str) -> None:
+    "Refuse the recording `name` if its `spread` shows another unit than that of data whose spread is `usual`."
     if spread and usual and not 1 / 300 < spread / usual < 300:
         raise InputError(
             f"{name} varies by {spread:.2g}, and the training data by {usual:.2g}, so only one of them can be in volts. "
