@@ -26,7 +26,7 @@ from ..models.perceptual import PerceptualModule
 from ..models.semantic import SemanticModule
 from ..models.subjects import SharedNetwork, each_subject, in_fold_order
 
-# %% ../../nbs/decoders/02_mindcine.ipynb #f9028931
+# %% ../../nbs/decoders/02_mindcine.ipynb #cacc0e23
 def linear_weight(linear: Tensor, network: Tensor, truth: Tensor) -> Tensor:
     "The best `w` for each coordinate of `(trials, frames, coordinates)`, drawn towards a half by its uncertainty."
     apart = linear - network
@@ -34,17 +34,17 @@ def linear_weight(linear: Tensor, network: Tensor, truth: Tensor) -> Tensor:
     total = sizes.sum(0).clamp(min=1e-20)
     best = gains.sum(0) / total
     uncertainty = ((gains - best * sizes) / total).square().sum(0)
-    # A share that could lie anywhere from 0 to 1 has a variance of a twelfth.
+    # A weight that could lie anywhere from 0 to 1 has a variance of a twelfth.
     return (0.5 + (best - 0.5) / (1 + 12 * uncertainty)).clamp(0, 1)
 
-# %% ../../nbs/decoders/02_mindcine.ipynb #ae331831
-_NEGLIGIBLE = 0.1  # A network with a smaller share is not worth its second training.
+# %% ../../nbs/decoders/02_mindcine.ipynb #b806ef38
+_NEGLIGIBLE = 0.1  # A network with less weight is not worth its second training.
 
 
 class Blend(Fitted):
-    "A closed-form `decoder` of a goal's leading coordinates, and how far it moves a prediction."
+    "A closed-form `decoder` of a target's leading coordinates, and how far it moves a prediction."
 
-    shares: Tensor  # (subjects, coordinates)
+    shares: Tensor  # Each `w`, as (subjects, coordinates).
 
     def __init__(self, decoder: LinearPath | WindowRidge) -> None:
         super().__init__("shares")
@@ -66,11 +66,11 @@ class Blend(Fitted):
         self.shares = torch.full((len(guesses), guesses[0].shape[-1]), 0.5)
         return guesses
 
-    def blend(self, predicted: Tensor, guess: Tensor, subject: int) -> Tensor:
+    def forward(self, predicted: Tensor, guess: Tensor, subject: int) -> Tensor:
         leading, rest = predicted.tensor_split([guess.shape[-1]], dim=-1)
         return torch.cat([leading.lerp(guess.view_as(leading), self.shares[subject]), rest], dim=-1)
 
-
+# %% ../../nbs/decoders/02_mindcine.ipynb #680eb13d
 class Branch(nn.Module):
     "A module's network and its `linear` decoders, which predict the target named `goal` together."
 
@@ -87,7 +87,7 @@ class Branch(nn.Module):
         super().__init__()
         self.kind, self.goal, self.layout, self.settings = kind, goal, layout, settings
         self.network, self.held_out = self._new_network(), None
-        self.opinions: Any = nn.ModuleList(map(Blend, linear))
+        self.opinions: Any = nn.ModuleList(map(Blend, linear))  # Saved models know them by this name.
 
     def _new_network(self) -> SharedNetwork:
         return SharedNetwork(self.kind(self.layout, self.settings), self.layout, self.settings)
@@ -96,8 +96,8 @@ class Branch(nn.Module):
         signals, subjects = data["signals"], data["subject"]
         goal = data[self.goal].view(len(signals), -1, data[self.goal].shape[-1])
         guesses = [
-            opinion.fit(signals, goal, subjects, folds, trained.opinions[number] if trained else None)
-            for number, opinion in enumerate(self.opinions)
+            blend.fit(signals, goal, subjects, folds, trained.opinions[number] if trained else None)
+            for number, blend in enumerate(self.opinions)
         ]
 
         def build(rows: np.ndarray) -> SharedNetwork:
@@ -139,7 +139,7 @@ class Branch(nn.Module):
             for blend, by_subject in zip(self.opinions, guesses, strict=True):
                 covered = slice((guess := by_subject[subject]).shape[-1])
                 blend.shares[subject] = linear_weight(guess, predicted[..., covered], truth[..., covered])
-                predicted = blend.blend(predicted, guess, subject)
+                predicted = blend(predicted, guess, subject)
                 left[subject, covered] *= 1 - blend.shares[subject]
             blended.append(predicted)
         self.held_out = in_fold_order(blended, subjects, fold)
@@ -147,11 +147,11 @@ class Branch(nn.Module):
 
     def forward(self, signals: Tensor, subject: int) -> Tensor:
         predicted = self.network.predict(signals, subject)
-        for opinion in self.opinions:
-            predicted = opinion.blend(predicted, opinion.decoder(signals, subject), subject)
+        for blend in self.opinions:
+            predicted = blend(predicted, blend.decoder(signals, subject), subject)
         return predicted
 
-
+# %% ../../nbs/decoders/02_mindcine.ipynb #97394461
 class MindCineDecoder(Decoder):
     "Section 2 of the MindCine paper."
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from ..core.tensors import Fitted
 from ..models.embednet import Whitener
 
-# %% ../../nbs/linear/02_responses.ipynb #a1fbc536
+# %% ../../nbs/linear/02_responses.ipynb #7b60a1a5
 _MEMORY, _STEADY = 0.13, 0.25  # Seconds: of the past that is used, and over which noise is taken as steady.
 _MOST_INPUTS, _MOST_SAMPLES = 512, 2**16
 _FLOOR = 1e-4  # Keeps bands that were filtered away from being blown up.
@@ -39,10 +39,10 @@ class Innovations(Fitted):
         taps = min(round(_MEMORY * self.rate), inputs // channels, samples // 4)
         stretches = some.unfold(-1, taps + 1, 1).permute(0, 2, 3, 1).flatten(2).flatten(0, 1)
         covariance, past = stretches.T @ stretches / len(stretches), taps * channels
-        foretold = torch.linalg.solve(
+        predictable = torch.linalg.solve(
             covariance[:past, :past] + _FLOOR * torch.eye(past), covariance[:past, past:]
         )
-        filters = torch.cat([-foretold.T, torch.eye(channels)], dim=1)
+        filters = torch.cat([-predictable.T, torch.eye(channels)], dim=1)
         values, vectors = torch.linalg.eigh(filters @ covariance @ filters.T)
         filters = (vectors * (values + _FLOOR * values.mean() + 1e-12).rsqrt()).T @ filters
         self.filters = filters.view(channels, taps + 1, channels).mT.float().contiguous()
@@ -109,29 +109,29 @@ class StimulusPrior(Fitted):
         values, vectors = torch.linalg.eigh(covariance)
         self.covariance = vectors * values.clamp(min=0)[:, None] @ vectors.mT
 
-# %% ../../nbs/linear/02_responses.ipynb #3817259d
-_UNEXPECTED = 0.2  # The share of a response that other subjects are not expected to foretell.
+# %% ../../nbs/linear/02_responses.ipynb #bc035697
+_UNEXPECTED = 0.2  # The fraction of a response that other subjects are not expected to predict.
 
 
 def _expected_shapes(others: Tensor) -> tuple[Tensor, Tensor]:
-    "Orthonormal time courses, and the share of a response that is expected in each."
+    "Orthonormal time courses, and the fraction of a response that is expected in each."
     size, energy = len(others), others.square().sum()
     if not energy:
         return torch.eye(size).to(others), torch.full((size,), 1 / size).to(others)
-    shares, shapes = torch.linalg.eigh(others @ others.T / energy)
-    return shapes, (1 - _UNEXPECTED) * shares.clamp(min=0) + _UNEXPECTED / size
+    fractions, shapes = torch.linalg.eigh(others @ others.T / energy)
+    return shapes, (1 - _UNEXPECTED) * fractions.clamp(min=0) + _UNEXPECTED / size
 
 
 def denoised(estimate: Tensor, others: Tensor) -> Tensor:
     "The sources in `(size, channels)` values with unit noise. The columns of `others` are responses like them."
-    shapes, shares = _expected_shapes(others)
+    shapes, fractions = _expected_shapes(others)
     estimate = shapes.T @ estimate
     strongest = (torch.linalg.matrix_norm(estimate, 2) ** 2 - len(estimate)).clamp(min=1)
-    trust = strongest * shares / (strongest * shares + 1)
+    trust = strongest * fractions / (strongest * fractions + 1)
     trust = trust / trust.max()
     _, sizes, sources = torch.linalg.svd(trust.sqrt()[:, None] * estimate, full_matrices=False)
     is_real = sizes > trust.sum().sqrt() + estimate.shape[1] ** 0.5
-    expected = shares[:, None] * is_real * (sizes.square() - trust.sum()) / (trust * shares).sum()
+    expected = fractions[:, None] * is_real * (sizes.square() - trust.sum()) / (trust * fractions).sum()
     return shapes @ (expected / (expected + 1) * (estimate @ sources.T)) @ sources
 
 # %% ../../nbs/linear/02_responses.ipynb #16e2e8ef
