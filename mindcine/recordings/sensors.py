@@ -106,7 +106,7 @@ def _with_scales(trials: "Trials", window: Window, settings: Settings) -> Window
     scales = {kind: 1e-5 / (spread_of(signals[:, types == kind]) or 1e-5) for kind in set(types)}
     return window.model_copy(update={"scales": tuple(scales[kind] for kind in types)})
 
-# %% ../../nbs/recordings/10_sensors.ipynb #855e5561
+# %% ../../nbs/recordings/10_sensors.ipynb #7dc6f4c8
 def sensor_window(trials: "Trials", settings: Settings) -> Window:
     "The channels, rate and stretch of time that a decoder of these training trials will see."
     (name, first, rows), after = next(trials.by_recording()), trials.after(settings)
@@ -125,6 +125,8 @@ def sensor_window(trials: "Trials", settings: Settings) -> Window:
             samples=bands,
             band_power=True,
         )
+    if settings.reference and trials.modality == "meg":
+        raise InputError("MEG sensors measure no voltage, so they have no reference. Remove that setting.")
     rate, duration = settings.resample or trials.rate, trials.duration
     lead = round(settings.before * rate)
     samples = lead + round((duration + after) * rate)
