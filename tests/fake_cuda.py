@@ -28,7 +28,9 @@ class CudaTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
-    def __new__(cls, values):
+    def __new__(cls, values, requires_grad=None):
+        if requires_grad is not None:  # accelerate makes a weight by calling the class of the old one.
+            return torch.nn.Parameter(values, requires_grad)
         return cls._make_subclass(cls, values, dispatch_device=True, device_for_backend_keys=CUDA)
 
     @classmethod
@@ -125,17 +127,16 @@ def bytes_on_card():
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-def plug_in(bfloat16=True):
-    """Make the card this process's device, for good. Without `bfloat16` it only emulates that, like a T4."""
+def plug_in():
+    """Make the card this process's device, for good."""
     state, patch = processes(), pytest.MonkeyPatch()
     state.device = CUDA
-    answers = dict(is_available=True, is_current_stream_capturing=False, current_device=0)
+    answers = dict(
+        is_available=True, is_bf16_supported=True, is_current_stream_capturing=False, current_device=0
+    )
     for name in ("_lazy_init", "synchronize", "empty_cache", "set_rng_state", *answers):
         patch.setattr(torch.cuda, name, lambda *_, name=name, **__: answers.get(name))
     patch.setattr(torch.cuda, "get_rng_state", lambda *_: torch.get_rng_state())
-    patch.setattr(
-        torch.cuda, "is_bf16_supported", lambda including_emulation=True: bfloat16 or including_emulation
-    )
     patch.setattr(torch.nn.functional, "scaled_dot_product_attention", _attention)
     patch.setattr(torch.Tensor, "backward", _backward)
     patch.setattr(torch.autograd, "grad", _grad)

@@ -1,4 +1,4 @@
-"""Tiny models with random weights, of the real classes and in the real layouts"""
+"""Models with random weights, of the real classes and in the real layouts: tiny, or of `full` size."""
 
 import json
 import sys
@@ -27,21 +27,22 @@ def _vocabulary(*special: str, suffixes: tuple[str, ...] = ("",)) -> dict[str, i
     return {token: number for number, token in enumerate([*special, *letters])}
 
 
-def write_clip(folder: Path) -> None:
+def write_clip(folder: Path, full: bool = False) -> None:
     import open_clip
 
     text = dict(context_length=77, vocab_size=49408, width=16, heads=2, layers=1)
     config = dict(
         embed_dim=16,
         text_cfg=text,
-        vision_cfg=dict(image_size=32, patch_size=8, width=16, head_width=8, layers=1),
+        vision_cfg=dict(image_size=32, patch_size=8, width=16, head_width=8, layers=2),
     )
+    config = open_clip.get_model_config("ViT-L-14-quickgelu") if full else config
     folder.mkdir(exist_ok=True)
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     safetensors.torch.save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
 
 
-def write_depth_anything(folder: Path) -> None:
+def write_depth_anything(folder: Path, full: bool = False) -> None:
     layers = _TINY | dict(num_hidden_layers=4, out_indices=[1, 2, 3, 4], reshape_hidden_states=False)
     sizes = dict(
         reassemble_hidden_size=16, neck_hidden_sizes=[8] * 4, fusion_hidden_size=8, head_hidden_size=8
@@ -49,15 +50,17 @@ def write_depth_anything(folder: Path) -> None:
     config = transformers.DepthAnythingConfig(
         backbone_config=transformers.Dinov2Config(image_size=56, **layers), initializer_range=0.2, **sizes
     )
-    model = transformers.DepthAnythingForDepthEstimation(config)
+    model = transformers.DepthAnythingForDepthEstimation(
+        transformers.DepthAnythingConfig() if full else config
+    )
     model.head.conv3.weight.data.abs_()  # Or its last ReLU may leave nothing.
     model.save_pretrained(folder)
     transformers.DPTImageProcessorPil(
-        size={"height": 56, "width": 56}, keep_aspect_ratio=True, ensure_multiple_of=14
+        size=dict.fromkeys(_SQUARE, 518 if full else 56), keep_aspect_ratio=True, ensure_multiple_of=14
     ).save_pretrained(folder)
 
 
-def write_blip2(folder: Path) -> None:
+def write_blip2(folder: Path, full: bool = False) -> None:
     vocabulary = _vocabulary("<s>", "<pad>", "</s>", "<image>")
     tokenizer = transformers.GPT2Tokenizer(
         vocabulary, [], bos_token="</s>", eos_token="</s>", unk_token="</s>", pad_token="<pad>"
@@ -75,9 +78,21 @@ def write_blip2(folder: Path) -> None:
         image_token_index=3,
         initializer_range=1.0,
     )
-    transformers.Blip2ForConditionalGeneration(config).save_pretrained(folder)
+    if full:
+        opt = dict(
+            hidden_size=2560,
+            ffn_dim=10240,
+            word_embed_proj_dim=2560,
+            num_hidden_layers=32,
+            num_attention_heads=32,
+        )
+        config = transformers.Blip2Config(text_config=opt | {"model_type": "opt"}, image_token_index=3)
+    dtype = torch.float16 if full else torch.float32
+    transformers.AutoModelForImageTextToText.from_config(config, dtype=dtype).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    transformers.BlipImageProcessorPil(size=_SQUARE).save_pretrained(folder)
+    transformers.BlipImageProcessorPil(size=dict.fromkeys(_SQUARE, 224 if full else 32)).save_pretrained(
+        folder
+    )
 
 
 def write_videomae(folder: Path) -> None:
@@ -93,12 +108,29 @@ def write_videomae(folder: Path) -> None:
     )
 
 
-def write_vae(folder: Path) -> None:
+def write_vit(folder: Path) -> None:
+    config = transformers.ViTConfig(image_size=32, num_labels=50, initializer_range=0.5, **_TINY)
+    transformers.ViTForImageClassification(config).save_pretrained(folder)
+    transformers.ViTImageProcessorPil(size=_SQUARE).save_pretrained(folder)
+
+
+def write_resnet(folder: Path) -> None:
+    import timm
+    from timm.models._hub import save_for_hf
+
+    save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+
+
+def write_vae(folder: Path, full: bool = False) -> None:
     blocks = dict(down_block_types=["DownEncoderBlock2D"] * 4, up_block_types=["UpDecoderBlock2D"] * 4)
-    diffusers.AutoencoderKL(block_out_channels=[4] * 4, norm_num_groups=2, **blocks).save_pretrained(folder)
+    tiny, real = (
+        dict(block_out_channels=[4] * 4, norm_num_groups=2),
+        dict(block_out_channels=[128, 256, 512, 512], layers_per_block=2),
+    )
+    diffusers.AutoencoderKL(**real if full else tiny, **blocks).save_pretrained(folder)
 
 
-def write_stable_diffusion(folder: Path) -> None:
+def write_stable_diffusion(folder: Path, full: bool = False) -> None:
     blocks = dict(
         down_block_types=["CrossAttnDownBlock2D", "DownBlock2D"],
         up_block_types=["UpBlock2D", "CrossAttnUpBlock2D"],
@@ -110,11 +142,13 @@ def write_stable_diffusion(folder: Path) -> None:
         cross_attention_dim=16,
         attention_head_dim=2,
     )
-    diffusers.UNet2DConditionModel(sample_size=8, **blocks, **sizes).save_pretrained(folder / "unet")
+    diffusers.UNet2DConditionModel(
+        **dict(cross_attention_dim=768) if full else blocks | sizes
+    ).save_pretrained(folder / "unet")
     vocabulary = _vocabulary("<|startoftext|>", "<|endoftext|>", suffixes=("", "</w>"))
-    config = transformers.CLIPTextConfig(
-        vocab_size=len(vocabulary), bos_token_id=0, eos_token_id=1, pad_token_id=1, **_TINY
-    )
+    real = dict(hidden_size=768, intermediate_size=3072, num_attention_heads=12)
+    text = real if full else _TINY | dict(vocab_size=len(vocabulary))
+    config = transformers.CLIPTextConfig(bos_token_id=0, eos_token_id=1, pad_token_id=1, **text)
     transformers.CLIPTextModel(config).save_pretrained(folder / "text_encoder")
     transformers.CLIPTokenizer(vocabulary, [], model_max_length=77).save_pretrained(folder / "tokenizer")
     betas = dict(beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear")
@@ -154,9 +188,11 @@ def _write_gram(path: Path) -> None:
         torch.save({"model": Gram(depth=3).state_dict() | spare, "cf": config} | rest, path)
 
 
-def write_motion_adapter(folder: Path) -> None:
+def write_motion_adapter(folder: Path, full: bool = False) -> None:
     sizes = dict(motion_layers_per_block=1, motion_num_attention_heads=2, motion_norm_num_groups=2)
-    diffusers.MotionAdapter(block_out_channels=[8, 16], **sizes).save_pretrained(folder)
+    diffusers.MotionAdapter(**{} if full else sizes | dict(block_out_channels=[8, 16])).save_pretrained(
+        folder
+    )
 
 
 def write_foundation_model(encoder: str, folder: Path) -> str:
@@ -185,10 +221,26 @@ def write_stand_ins(folder: Path) -> dict[str, str]:
         "video_model": write_stable_diffusion,
         "motion_model": write_motion_adapter,
         "video_classifier": write_videomae,
+        "feature_model": write_resnet,
+        "frame_classifier": write_vit,
     }
     settings = {key: str(folder / f"random-weights-{key}") for key in writers}
     transformers.utils.logging.disable_progress_bar()
     with seeded(0):
         for key, write in writers.items():
             write(Path(settings[key]))
-    return settings | {"text_model": settings["image_model"]}
+    return (
+        settings
+        | dict.fromkeys(["text_model", "clip_judge"], settings["image_model"])
+        | dict(inception_judge="", alexnet_judge="")
+    )
+
+
+def in_use(study: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    "Those of `settings` that have an effect on a run of `study`. It would refuse the others."
+    from mindcine import load
+    from mindcine.unused import idle_settings
+
+    trials = load(study)
+    idle = idle_settings(trials.resolve(settings), trials)
+    return {key: value for key, value in settings.items() if key not in idle}

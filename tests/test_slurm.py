@@ -16,11 +16,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import pytest
-import transformers
 from conftest import command_line
 from stand_ins import write_foundation_model
-
-from mindcine.core.tensors import seeded
 
 pytestmark = pytest.mark.slow
 
@@ -129,16 +126,9 @@ def slurm():
 
 
 @pytest.fixture(scope="module")
-def settings(stand_ins, tmp_path_factory):
+def settings(stand_ins):
     """Stand-ins for every model, and frames that are just large enough for the N-way scores."""
-    classifier = tmp_path_factory.mktemp("models") / "random-weights-vit"
-    sizes = dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2)
-    with seeded(0):
-        config = transformers.ViTConfig(image_size=32, num_labels=50, initializer_range=0.5, **sizes)
-        transformers.ViTForImageClassification(config).save_pretrained(classifier)
-    transformers.ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(classifier)
-    scoring = dict(frame_classifier=classifier, classifier_frames=2)
-    return stand_ins | dict(size="64x64", fps=1, generator_batch=6) | scoring
+    return stand_ins | dict(size="64x64", fps=1, generator_batch=6, classifier_frames=2)
 
 
 @pytest.mark.parametrize(("table", "row"), [("table1", "Text+Depth"), ("table2", "Gram")])

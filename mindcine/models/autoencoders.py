@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VideoAutoencoder', 'VoxelAutoencoder', 'MappedAutoencoder']
 
-# %% ../../nbs/models/08_autoencoders.ipynb #2637ed82
+# %% ../../nbs/models/08_autoencoders.ipynb #0c854619
 from itertools import pairwise
 
 import numpy as np
@@ -18,9 +18,9 @@ from ..core.tensors import device, in_batches, seeded
 from ..core.training import Batch, History, Schedule, train
 from ..data.stimuli import Clips
 from .embednet import Readout, hidden_layers
-from ..targets.codec import Codec, as_frames, as_pixels, sample_frames
+from ..targets.codec import Codec, as_frames, as_pixels
 
-# %% ../../nbs/models/08_autoencoders.ipynb #4984e393
+# %% ../../nbs/models/08_autoencoders.ipynb #6ecb1680
 _CHANNELS = (3, 16, 32, 64, 128)
 
 
@@ -30,6 +30,21 @@ def _level(inputs: int, outputs: int, stride: int) -> nn.Sequential:
     )
 
 
+class _Streamed(nn.Module):
+    "The loss of `network` on the frames at a batch's `places`: a clip and a frame each, read as they are needed."
+
+    def __init__(self, network: nn.Module, clips: Clips) -> None:
+        super().__init__()
+        self.network, self.clips = network, clips
+
+    def identity(self) -> object:
+        return self.network, self.clips.digests
+
+    def forward(self, batch: Batch) -> Tensor:
+        frames = np.stack([self.clips[clip][frame] for clip, frame in batch["places"].tolist()])
+        return self.network({"frames": torch.from_numpy(frames).to(device())})
+
+# %% ../../nbs/models/08_autoencoders.ipynb #9f9b6aa5
 class VideoAutoencoder(Codec):
     "Calling it on a batch of `frames` gives the loss."
 
@@ -62,10 +77,13 @@ class VideoAutoencoder(Codec):
         return F.mse_loss(self.up(self.down(pixels)), pixels)
 
     def fit(self, clips: Clips) -> None:
-        rows = np.arange(len(frames := sample_frames(clips)))
+        places = torch.cartesian_prod(
+            torch.from_numpy(np.argsort(clips.digests)), torch.arange(len(clips[0]))
+        )
+        rows, schedule = np.arange(len(places)), Schedule.of(self.settings)
         with seeded(self.settings.seed):
             self.history = train(
-                self, {"frames": frames}, (rows, rows[:0]), Schedule.of(self.settings), "Video autoencoder"
+                _Streamed(self, clips), {"places": places}, (rows, rows[:0]), schedule, "Video autoencoder"
             )
 
     def encode_clips(self, clips: np.ndarray) -> Tensor:

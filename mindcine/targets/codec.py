@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Codec', 'as_pixels', 'as_frames', 'sample_frames', 'LinearCodec', 'VaeCodec']
 
-# %% ../../nbs/targets/02_codec.ipynb #b18a74f8
+# %% ../../nbs/targets/02_codec.ipynb #5593b941
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.torch
@@ -21,21 +21,23 @@ from ..core.progress import progress
 from ..core.settings import TargetSettings
 from ..core.store import cache_key, cached
 from ..core.tensors import device, in_batches
-from ..data.stimuli import Clips
 from .frozen import find_model
 
-# %% ../../nbs/targets/02_codec.ipynb #6b7914aa
+if TYPE_CHECKING:  # The readers of videos and recordings are not needed to run a codec.
+    from mindcine.data.stimuli import Clips
+
+# %% ../../nbs/targets/02_codec.ipynb #9d45d1b2
 class Codec(nn.Module, ABC):
     "What a model needs of a codec."
 
-    def fit(self, clips: Clips) -> None:
+    def fit(self, clips: "Clips") -> None:
         "Learn from the training clips, if there is anything to learn."
 
     @abstractmethod
     def encode_clips(self, clips: np.ndarray) -> Tensor:
         "`(clips, frames, channels, height, width)`"
 
-    def latents(self, clips: Clips) -> Tensor:
+    def latents(self, clips: "Clips") -> Tensor:
         "The same for stimuli, one at a time."
         return torch.cat([self.encode_clips(clip[None]) for clip in clips])
 
@@ -43,7 +45,7 @@ class Codec(nn.Module, ABC):
     def frames(self, latents: Tensor) -> np.ndarray:
         "uint8 `(clips, frames, height, width, 3)`"
 
-# %% ../../nbs/targets/02_codec.ipynb #cd0d6036
+# %% ../../nbs/targets/02_codec.ipynb #fe8f1b4a
 _MOST_VALUES = 2**27  # Half a gigabyte of pixels.
 
 
@@ -57,7 +59,7 @@ def as_frames(pixels: Tensor) -> Tensor:
     return ((pixels + 1) * 127.5).round().clamp(0, 255).byte().movedim(-3, -1).contiguous()
 
 
-def sample_frames(clips: Clips) -> Tensor:
+def sample_frames(clips: "Clips") -> Tensor:
     "All the frames or, if they would not fit in memory, a seeded sample. The clips' order plays no part."
     frames, size = len(clips[0]), clips[0][0].size
     chosen = (
@@ -76,7 +78,7 @@ class LinearCodec(Codec):
         super().__init__()
         self.basis, self.most, self.size = Basis(), settings.codec_rank, settings.size
 
-    def fit(self, clips: Clips) -> None:
+    def fit(self, clips: "Clips") -> None:
         def compute(_: list[int]) -> list[tuple[int, np.ndarray]]:
             state = Basis().fit(as_pixels(sample_frames(clips)).flatten(-3), self.most).state_dict()
             return [(0, np.frombuffer(safetensors.torch.save(state), np.uint8))]
@@ -103,7 +105,7 @@ class LinearCodec(Codec):
     def frames(self, latents: Tensor) -> np.ndarray:
         return in_batches(self.to(device()).decode, latents, size=4).numpy()
 
-# %% ../../nbs/targets/02_codec.ipynb #60f4268c
+# %% ../../nbs/targets/02_codec.ipynb #acd64383
 class VaeCodec(Codec):
     "The VAE that the setting `codec` names."
 
@@ -131,7 +133,7 @@ class VaeCodec(Codec):
         vae = self._load()
         return torch.stack([self._encode(vae, clip) for clip in progress(clips, "Encoding clips")])
 
-    def latents(self, clips: Clips) -> Tensor:
+    def latents(self, clips: "Clips") -> Tensor:
         def compute(missing: list[int]) -> Iterator[tuple[int, np.ndarray]]:
             vae = self._load()
             return (
