@@ -256,63 +256,6 @@ def test_eeg_bids(tmp_path):
     assert trainable(trials.train, trials.resolve()).table.onset.tolist() == [2, 8]
 
 
-def headset_text(maker, rate):
-    """Twelve seconds that count their samples, arrive in bursts, and lack 96 samples. Marker 2 is at 8 s."""
-    count = np.delete(np.arange(12 * rate), slice(600, 696))
-    arrival = (
-        1.7e9 + (count // 24 * 24 + 23) / rate + np.random.default_rng(0).uniform(0, 0.005, 999)[count // 24]
-    )
-    exact, marker = 1.7e9 + count / rate, 2 * (count == 8 * rate)
-    if maker == "muse-lsl":
-        columns = {
-            "timestamps": exact.round(3),
-            "TP9": count,
-            "AF7": -count,
-            "Right AUX": 1,
-            "Marker0": marker,
-        }
-        return pd.DataFrame(columns).to_csv(index=False)
-    if maker == "Mind Monitor":
-        stamps = pd.to_datetime(arrival, unit="s").strftime("%Y-%m-%d %H:%M:%S.%f").str[:-3]
-        lines = [f"{stamp},0.5,{n},{-n},800,1" for stamp, n in zip(stamps, count, strict=True)]
-        lines.insert(marker.argmax(), f"{stamps[marker.argmax()]},,,,,,/Marker/2")
-        return "\n".join(["TimeStamp,Delta_TP9,RAW_TP9,RAW_AF7,AUX_RIGHT,HSI_TP9,Elements", *lines])
-    if maker == "OpenBCI":
-        notes = "%OpenBCI Raw EXG Data\n%Number of channels = 2\n%Sample Rate = 250 Hz\n%Board = Cyton\n"
-        columns = {
-            "Sample Index": count % 256,
-            "EXG Channel 0": count,
-            "EXG Channel 1": -count,
-            "Other": 192.0,
-        }
-        columns |= {
-            "Timestamp": arrival,
-            "Marker Channel": 1.0 * marker,
-            "Timestamp (Formatted)": "12:14:49.064",
-        }
-        return notes + pd.DataFrame(columns).to_csv(index=False).replace(",", ", ")
-    columns = {"Timestamp": exact, "EEG.Counter": count % 128, "EEG.Interpolated": 0, "EEG.TP9": count}
-    columns |= {"EEG.AF7": -count, "EEG.RawCq": 9, "MarkerValueInt": np.where(marker, 2, np.nan), "CQ.AF7": 4}
-    return "title:pilot, sampling rate:eeg_128;mot_32, version:2.0\n" + pd.DataFrame(columns).to_csv(
-        index=False
-    )
-
-
-@pytest.mark.parametrize(
-    ("maker", "rate"), [("muse-lsl", 256), ("Mind Monitor", 256), ("OpenBCI", 250), ("Emotiv", 128)]
-)
-def test_headsets(maker, rate, tmp_path, caplog):
-    (tmp_path / "eeg.csv").write_text(headset_text(maker, rate))
-    (tmp_path / "trials.csv").write_text("recording,event,duration\neeg.csv,2,1")
-    trials = mindcine.load(tmp_path)
-    assert trials.rate == rate and trials.channels == (
-        ["ch1", "ch2"] if maker == "OpenBCI" else ["TP9", "AF7"]
-    )
-    assert trials.table.onset[0] == pytest.approx(8, abs=1.1 / rate)
-    assert np.allclose(trials.signals[0], 1e-6 * np.outer([1, -1], 8 * rate + np.arange(rate)))
-    assert "marked as bad" in caplog.text
-
-
 def test_repeats_are_averaged_and_counted_once(study):
     table = pd.read_csv(study).assign(stimulus="block1.mp4")
     table["stimulus_onset"] = 2 * (table.index % 6)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import mindcine
+from mindcine.datasets.inspection import inspect_study
 from mindcine.recordings.fmri import entities
 
 
@@ -86,3 +87,102 @@ def test_haxby_gives_class_scores_and_no_video(real_data, command, tmp_path):
     )
     with pytest.raises(mindcine.InputError, match="has 800 voxels, and the training data has 530"):
         again.reconstruct(mindcine.load(real_data / "haxby").test)
+
+
+EVENTS = "onset\tduration\ttrial_type\n"
+
+
+def write_run(folder, name, events, sidecar=None, voxels=2):
+    """A run of 30 volumes in a BIDS folder, with a TR of 2 s in its header. Each voxel counts the volumes."""
+    (folder / "dataset_description.json").write_text("{}")
+    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    values, parts = (
+        np.arange(30, dtype=np.float32) + 100 * np.arange(voxels, dtype=np.float32)[:, None],
+        entities(path),
+    )
+    if name.endswith(".gii"):
+        image = nibabel.GiftiImage(darrays=[nibabel.gifti.GiftiDataArray(volume) for volume in values.T])
+    elif name.endswith(".dtseries.nii"):
+        places = nibabel.cifti2.BrainModelAxis.from_surface(range(voxels), 9, "CortexLeft")
+        image = nibabel.Cifti2Image(values.T, (nibabel.cifti2.SeriesAxis(0, 2, 30), places))
+    else:
+        image = nibabel.Nifti1Image(values[:, None, None], np.eye(4))
+        image.header.set_zooms((1, 1, 1, 2))
+        image.header.set_xyzt_units("mm", "sec")
+    image.to_filename(path)
+    if sidecar:
+        path.with_name(path.name.split(".")[0] + ".json").write_text(json.dumps(sidecar))
+    (raw := folder / f"sub-{parts['subject']}/func").mkdir(parents=True, exist_ok=True)
+    (raw / f"sub-{parts['subject']}_task-a_run-0{parts['run']}_events.tsv").write_text(EVENTS + events)
+    return image
+
+
+RUN = "sub-1/func/sub-1_task-a_run-1_bold.nii"
+IN_PAIRS = [6 * (number // 2) + 2 * (number % 2) for number in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("sidecar", "events", "volumes"),
+    [
+        ({"VolumeTiming": IN_PAIRS}, "8\t4\tcat\n80\t4\tdog\n", [[4, 5], [28, 29]]),
+        ({"RepetitionTime": 2, "StartTime": 0.96}, "7.5\t2\tcat\n8\t2\tdog\n", [[5], [6]]),
+        ({"RepetitionTime": 2}, "4\t0\tcat\n20\t0.0\tdog\n", [[4], [12]]),
+        (None, "-20\t4\tcat\n-2\t4\tcat\nn/a\t4\tcat\n6\t4\tdog\n", [[1, 2], [5, 6]]),
+    ],
+    ids=["VolumeTiming", "StartTime", "impulses", "negative and unknown onsets"],
+)
+def test_valid_bids_timing(sidecar, events, volumes, tmp_path):
+    write_run(tmp_path, RUN, events, sidecar)
+    assert mindcine.load(tmp_path).signals[:, 0].tolist() == volumes
+
+
+def test_a_mistake_is_named_by_its_own_events_file(tmp_path):
+    write_run(tmp_path, RUN, "4\t2\tcat\n")
+    write_run(tmp_path, RUN.replace("run-1", "run-2"), "0\t4\trest\n\n4\tlong\tcat\n")
+    with pytest.raises(
+        mindcine.InputError, match=r"row 4 of sub-1/func/sub-1_task-a_run-02_events.tsv: duration is 'long'"
+    ):
+        mindcine.load(tmp_path)
+    assert mindcine.load(tmp_path, duration=2).table.duration.tolist() == [2, 2]
+
+
+def test_fmriprep_s_surfaces(tmp_path):
+    start, events = "derivatives/sub-1/func/sub-1_task-a_run-1", "4\t2\tcat\n"
+    write_run(tmp_path, f"{start}_hemi-L_space-fsaverage_bold.func.gii", events, {"RepetitionTime": 2})
+    write_run(tmp_path, f"{start}_hemi-R_space-fsaverage_bold.func.gii", events, voxels=3)
+    assert mindcine.load(tmp_path, bold_files="derivatives/**/*.gii").signals.ravel().tolist() == [
+        4,
+        104,
+        4,
+        104,
+        204,
+    ]
+
+    places = write_run(tmp_path, f"{start}_space-fsLR_bold.dtseries.nii", events, voxels=3).header.get_axis(1)
+    for name, axis in {"mask": places, "other": places[::-1]}.items():
+        mask = nibabel.Cifti2Image(np.array([[0.0, 1, 1]]), (nibabel.cifti2.ScalarAxis(["V1"]), axis))
+        mask.to_filename(tmp_path / f"{name}.dscalar.nii")
+    cifti = {"bold_files": "derivatives/**/*.dtseries.nii"}
+    assert mindcine.load(tmp_path, mask="mask.dscalar.nii", **cifti).signals.ravel().tolist() == [104, 204]
+    with pytest.raises(mindcine.InputError, match="not on the grid"):
+        mindcine.load(tmp_path, mask="other.dscalar.nii", **cifti)
+
+
+def test_glmsingle_s_betas(tmp_path):
+    betas = np.arange(24.0).reshape(2, 2, 1, 6)
+    np.save(
+        tmp_path / "TYPED.npy",
+        {"R2run": np.zeros((2, 2, 1, 3)), "betasmd": betas, "pcnum": 2, "xvaltrend": None},
+    )
+    nibabel.Nifti1Image(np.eye(2)[..., None], np.eye(4)).to_filename(tmp_path / "mask.nii")
+    (tmp_path / "trials.csv").write_text("recording,index\nTYPED.npy,5")
+    assert mindcine.load(tmp_path, modality="fmri").signals.ravel().tolist() == [5, 11, 17, 23]
+    assert mindcine.load(tmp_path, modality="fmri", mask="mask.nii").signals.ravel().tolist() == [5, 23]
+
+
+def test_inspect_says_to_pick_one_of_several_subjects(tmp_path):
+    for subject, run in np.ndindex(2, 2):
+        name = f"sub-{subject}/func/sub-{subject}_task-a_run-{run + 1}_bold.nii"
+        write_run(tmp_path, name, "4\t2\tcat\n", voxels=2 + subject)
+    [problem] = inspect_study(tmp_path)["problems"]
+    assert "subject=0" in problem and "mindcine sweep" in problem

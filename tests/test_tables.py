@@ -152,6 +152,65 @@ def test_accents_in_file_names(typed, stored, study):
     assert summary["problems"] == [] and summary["split"]["test"] == {"trials": 18, "groups": ["dernière"]}
 
 
+def with_columns(recording="aabb", settings=None, **columns):
+    data = {name: np.zeros((4, 1, 10)) for name in recording}
+    table = {"recording": list(recording), "index": range(4), "duration": 1} | columns
+    return mindcine.load(data, table=table, **settings or {}).table
+
+
+@pytest.mark.parametrize(
+    ("columns", "ours", "expected"),
+    [
+        *(
+            ({name: ["test", "test", "Train", "training"]}, "split", ["test"] * 2 + ["train"] * 2)
+            for name in ("spilt", "set", "Partition")
+        ),
+        ({"is_train": [0, 0, 1, 1]}, "split", ["test"] * 2 + ["train"] * 2),
+        ({"set": list("AABB")}, "split", ["train"] * 2 + ["test"] * 2),
+        ({"participant_id": list("xxyy"), "subj": [1, 1, 2, 2]}, "subject", list("xxyy")),
+        *(
+            ({name: [0, 2, 4, 6]}, "stimulus_onset", [0, 2, 4, 6])
+            for name in ("stimulus_start", "stimlus_onset")
+        ),
+        ({"stimulus_offset": [2, 4, 6, 8]}, "stimulus_onset", [0] * 4),
+        ({"recording": "aaaa", "run": [1, 1, 2, 2], "block": [1, 2, 1, 2]}, "group", list("1122")),
+        ({"recording": "aaaa", "run": 1, "Block": [1, 1, 2, 3]}, "group", list("1123")),
+        (
+            {"recording": "aaaa", "ses": list("xxyy"), "run": [1, 2, 1, 1]},
+            "group",
+            ["session-x_run-1", "session-x_run-2"] + ["session-y_run-1"] * 2,
+        ),
+        ({"block": [1, 2, 1, 2]}, "group", list("aabb")),
+        ({"run": [1, 1, "", ""], "session": 1}, "group", list("aabb")),
+        ({"run": [1, 1, 2, 2], "settings": {"test_groups": "a"}}, "split", ["test"] * 2 + ["train"] * 2),
+        (
+            {"group": list("xyzz"), "run": [1, 1, 2, 2], "block": 5, "session": list("ppqq")},
+            "group",
+            list("xyzz"),
+        ),
+    ],
+)
+def test_columns_under_other_names(columns, ours, expected):
+    assert with_columns(**columns)[ours].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        (
+            {"set": ["train"] * 2 + ["test"] * 2, "fold": ["test"] * 2 + ["train"] * 2},
+            "each of set, fold could be it",
+        ),
+        ({"partition": ["train", "val", "test", "test"]}, "row 2: split is 'val'"),
+        ({"participant": list("xxyy"), "subj": list("xyxy")}, "each of participant, subj"),
+        ({"stimulus_onset_ms": [0, 2000, 0, 2000]}, "in seconds as stimulus_onset"),
+    ],
+)
+def test_ambiguous_columns_are_refused(columns, cause):
+    with pytest.raises(mindcine.InputError, match=cause):
+        with_columns(**columns)
+
+
 def test_settings_as_people_type_them(tmp_path):
     path = tmp_path / "settings.ini"
     text = '\ufeff; mine\r[Video] # all\r\n  FPS: 6 # six\nsize = "8 \N{MULTIPLICATION SIGN} 4"\nunit = µV\nsubject = 007'
@@ -184,7 +243,7 @@ def test_inspect_lists_every_problem_and_doubt(study):
     table.loc[0, "onset"], table.loc[1, "split"], table.loc[2, "duration"] = "soon", "trian", "-2"
     table.loc[3, "onset"], table.loc[4, "stimulus"], table.loc[5, "split"] = "9000", "gone.mp4", "test"
     table.loc[6, "label"], table.loc[80, "duration"] = table.label[6].upper(), "1"
-    table.assign(subjetc="a").to_csv(study, index=False)
+    table.assign(subject_2="a").to_csv(study, index=False)
     study.with_name("simulated2_raw.fif").unlink()
     for name in ("simulated3_raw.fif", "block4.mp4"):
         whole = study.with_name(name).read_bytes()

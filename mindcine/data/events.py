@@ -6,7 +6,7 @@
 __all__ = ['EVENT_SETTINGS', 'in_natural_order', 'filled', 'trials_from_events', 'trigger_codes', 'events_of', 'uses_events',
            'each_file', 'trials_from_triggers']
 
-# %% ../../nbs/data/01_events.ipynb #84dcc5ac
+# %% ../../nbs/data/01_events.ipynb #d13fe50d
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -17,13 +17,21 @@ import mne
 import numpy as np
 import pandas as pd
 
-from ..core.errors import MOST_ROWS, InputError, Problems, listing, require_at_most, suggestion
+from mindcine.core.errors import (
+    MOST_ROWS,
+    InputError,
+    Problems,
+    listing,
+    name_rows,
+    require_at_most,
+    suggestion,
+)
 from ..core.progress import log
 from ..core.settings import Settings
 from .table import standard_table
 from ..recordings.channels import TRIGGER, find_channels
 
-# %% ../../nbs/data/01_events.ipynb #3e136b4c
+# %% ../../nbs/data/01_events.ipynb #c4cb50a4
 EVENT_SETTINGS = ("seen_events", "imagined_events", "seen_label", "imagined_label", "stimulus_file")
 
 
@@ -67,7 +75,7 @@ def filled(events: pd.DataFrame, template: str, setting: str) -> pd.Series:
 
 
 def trials_from_events(
-    events: pd.DataFrame, settings: Settings, usual: Mapping[str, str], path: Path
+    events: pd.DataFrame, settings: Settings, usual: Mapping[str, str], problems: Problems
 ) -> pd.DataFrame:
     "A trial table from `events` as text. `usual` has the format's own value for any of the five settings."
     rules = {
@@ -86,16 +94,31 @@ def trials_from_events(
     )
     imagined_label = filled(events, settings.imagined_label or label, "imagined_label")
     table = events.filter(
-        ["recording", "onset", "duration", "index", "subject", "session", "group", "split"]
+        [
+            "recording",
+            "onset",
+            "duration",
+            "index",
+            "subject",
+            "session",
+            "group",
+            "split",
+            "events_file",
+            "events_row",
+        ]
     ).assign(
         condition=imagined.map({True: "imagined", False: "seen"}),
         label=filled(events, label, "seen_label").mask(imagined, imagined_label),
         stimulus=filled(events, stimulus, "stimulus_file").mask(imagined, ""),
     )[seen | imagined]
-    table, problems = table.reset_index(drop=True), Problems(path)
-    table = standard_table(table.assign(table_row=table.index + 1), problems)
-    problems.raise_any()
-    return table
+    table = table.reset_index(drop=True).assign(table_row=range(1, len(table) + 1))
+    if settings.duration:
+        table["duration"] = ""
+    if "index" not in table and len(untimed := table[table.onset == ""]):
+        log.warning(f"Leaving out {name_rows(untimed)}, whose onset is not known.")
+        table = table.drop(untimed.index).reset_index(drop=True)
+    # An event may come before its recording starts.
+    return standard_table(table, problems, earliest=-np.inf) if len(table) else table
 
 # %% ../../nbs/data/01_events.ipynb #6fe41c2c
 def trigger_codes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +136,7 @@ def trigger_codes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     keep = (codes != 0) & ~in_between
     return starts[keep], codes[keep]
 
-# %% ../../nbs/data/01_events.ipynb #14e9323e
+# %% ../../nbs/data/01_events.ipynb #c7fd5fcb
 def _trigger_channels(raw: mne.io.BaseRaw, name: str, chosen: str | None) -> list[str]:
     if chosen:
         return find_channels(raw, [chosen], name)
@@ -122,6 +145,13 @@ def _trigger_channels(raw: mne.io.BaseRaw, name: str, chosen: str | None) -> lis
     ]
     summed = [channel for channel in typed if channel in ("STI101", "STI 014")]  # The others are its bits.
     return summed or typed or [channel for channel in raw.ch_names if TRIGGER.search(channel)]
+
+
+def _biosemi_codes(status: np.ndarray) -> np.ndarray:
+    "Bits above the sixteenth are about the amplifier, and an input with no wire stays high."
+    levels = np.nan_to_num(status).round().astype(np.int64) & 0xFFFF
+    idle = np.bitwise_and.reduce(levels)
+    return levels & ~(idle if np.mean(levels == idle) > 0.5 else idle & 0xFF00)
 
 
 def events_of(recording: Any, name: str, trigger_channel: str | None = None) -> pd.DataFrame:
@@ -140,8 +170,8 @@ def events_of(recording: Any, name: str, trigger_channel: str | None = None) -> 
     channels = _trigger_channels(recording, name, trigger_channel)
     for channel in channels:
         values = recording.get_data([channel], verbose="error")[0]
-        if channel == "Status" and values.max() > 0xFFFF:
-            values = values % 0x10000  # BioSemi's higher bits are about the amplifier.
+        if channel == "Status" and np.abs(values).max() >= 1:
+            values = _biosemi_codes(values)
         starts, codes = trigger_codes(values)
         texts = [f"{channel}={code}" if len(channels) > 1 else str(code) for code in codes]
         found.append(

@@ -239,7 +239,7 @@ def _decode(
     fill_cache(keys, lambda missing: progress(decode(missing), "Decoding stimuli", len(missing)))
     return keys
 
-# %% ../../nbs/data/06_stimuli.ipynb #5a1d170b
+# %% ../../nbs/data/06_stimuli.ipynb #ad609232
 class Clips:
     """The distinct clips that `trials` showed. Trial `i` showed `clips[clips.of_trial[i]]`.
 
@@ -282,7 +282,11 @@ class Clips:
         return len(self._keys)
 
     def __getitem__(self, number: int) -> np.ndarray:
-        return np.array(read_cached(self._keys[number]))
+        return read_cached(self._keys[number])
+
+    def frame(self, clip: int, number: int) -> np.ndarray:
+        "One frame, without reading the rest of its clip."
+        return read_cached(self._keys[clip], row=number)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[number] for number in range(len(self)))

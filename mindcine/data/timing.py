@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['place_trials']
 
-# %% ../../nbs/data/02_timing.ipynb #3cc5077c
+# %% ../../nbs/data/02_timing.ipynb #8e50f065
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,13 +13,15 @@ import mne
 import numpy as np
 import pandas as pd
 
-from ..core.errors import Problems
+from ..core.errors import Problems, name_rows
+from ..core.progress import log
 from ..core.settings import Settings
 from ..recordings.eeg import stimulus_start
 from ..recordings.fmri import Scan
 
-# %% ../../nbs/data/02_timing.ipynb #0dc2755a
+# %% ../../nbs/data/02_timing.ipynb #4173e427
 def _place_ready(rows: pd.DataFrame, recording: Scan | mne.BaseEpochs, problems: Problems) -> pd.DataFrame:
+    rows = rows.assign(duration=rows.duration.where(rows.duration > 0))
     if isinstance(recording, Scan):
         rows = rows.assign(onset=np.nan, duration=rows.duration.fillna(1.0))
         outside, holds = rows["index"] >= recording.rows, f"{recording.rows} patterns"
@@ -41,29 +43,39 @@ def _place_ready(rows: pd.DataFrame, recording: Scan | mne.BaseEpochs, problems:
 
 
 def _place_continuous(
-    rows: pd.DataFrame, recording: Any, unit: str | None, problems: Problems
+    rows: pd.DataFrame, recording: Any, unit: str | None, delay: float, problems: Problems
 ) -> pd.DataFrame:
     name = rows.recording.iloc[0]
+    # Half a sample allows for rounding in the table. A volume's slices span all of its TR.
     if isinstance(recording, Scan):
-        count, step = recording.rows, recording.tr or 0
+        step, seconds = recording.tr or 0, recording.seconds
+        slack, earliest = step, min(0, recording.start - step / 2 - delay)
+        impulse = np.diff(recording.times).min() if recording.times else step
     else:
-        count, step = recording.n_times, 1 / recording.info["sfreq"]
+        step, seconds = 1 / recording.info["sfreq"], recording.n_times / recording.info["sfreq"]
+        slack, earliest, impulse = (0.5 + 1e-6) * step, 0, np.nan
     onsets = {"ms": rows.onset / 1000, "samples": rows.onset * step}.get(unit or "s", rows.onset)
-    rows = rows.assign(onset=onsets, index=pd.array([pd.NA] * len(rows), dtype="Int64"))
+    if unit == "samples" and isinstance(recording, Scan) and recording.times:
+        onsets = np.interp(rows.onset, np.arange(recording.rows), recording.times, right=np.inf)
+    rows = rows.assign(
+        onset=onsets,
+        duration=rows.duration.replace(0, impulse),
+        index=pd.array([pd.NA] * len(rows), dtype="Int64"),
+    )
     problems.add(
         rows[rows.onset.isna() | rows.duration.isna()],
-        f"a trial in {name} needs an onset and a duration, in seconds. The setting duration gives one to all.",
+        f"a trial in {name} needs an onset and a duration above 0, in seconds. The setting duration gives one to all.",
     )
-    # Half a sample allows for rounding in the table. A volume's slices span all of its TR.
-    slack = 1 if isinstance(recording, Scan) else 0.5 + 1e-6
     problems.add(
-        rows[rows.onset + rows.duration > (count + slack) * step],
-        f"past the end of {name}, which holds {count * step:g} s. "
+        rows[rows.onset + rows.duration > seconds + slack],
+        f"past the end of {name}, which holds {seconds:g} s. "
         "Onsets and durations are in seconds, not milliseconds or samples, unless onset_unit is set.",
     )
-    return rows
+    if len(early := rows[rows.onset < earliest]):
+        log.warning(f"Leaving out {name_rows(early)}, which came before {name} starts.")
+    return rows.drop(early.index)
 
-
+# %% ../../nbs/data/02_timing.ipynb #d7b0d02a
 def _check_units(rows: pd.DataFrame, rates: pd.Series, settings: Settings, problems: Problems) -> None:
     gaps = rows.sort_values("onset").groupby("recording").onset.diff()
     gaps_in_trials = (gaps / rows.duration)[gaps.reindex(rows.index) > 0]
@@ -105,7 +117,7 @@ def place_trials(
         if isinstance(recording, mne.BaseEpochs) or (isinstance(recording, Scan) and recording.tr is None):
             parts.append(_place_ready(rows, recording, problems))
         else:
-            parts.append(_place_continuous(rows, recording, unit, problems))
+            parts.append(_place_continuous(rows, recording, unit, settings.delay, problems))
         if isinstance(recording, mne.io.BaseRaw):
             rates[name] = recording.info["sfreq"]
     table = pd.concat(parts).sort_index() if parts else table

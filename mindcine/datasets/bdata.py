@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['is_bdata', 'BData', 'open_bdata', 'BDataStudy', 'Horikawa']
 
-# %% ../../nbs/datasets/02_bdata.ipynb #6ee86770
+# %% ../../nbs/datasets/02_bdata.ipynb #cb0425cf
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pymatreader
+import scipy.io
 
 from ..core.errors import InputError, Problems, suggestion
 from ..core.settings import Settings
@@ -25,9 +27,17 @@ from ..data.events import EVENT_SETTINGS, trials_from_events
 from .dataset import Dataset, picked
 from ..recordings.fmri import Scan
 
-# %% ../../nbs/datasets/02_bdata.ipynb #04f10aa3
-def is_bdata(name: str) -> bool:
-    return name.lower().endswith((".h5", ".mat"))
+# %% ../../nbs/datasets/02_bdata.ipynb #82afa49e
+def is_bdata(path: Path) -> bool:
+    "Whether a recording is BData. Other `.mat` files may be FieldTrip's."
+    if path.suffix.lower() != ".mat":
+        return path.suffix.lower() == ".h5"
+    with suppress(OSError, ValueError, scipy.io.matlab.MatReadError):
+        if not h5py.is_hdf5(path):
+            return "dataset" in [name.lower() for name, *_ in scipy.io.whosmat(path)]
+        with h5py.File(path) as file:
+            return "dataset" in map(str.lower, file)
+    return False
 
 
 def _as_text(number: float, names: Mapping[float, str]) -> str:
@@ -95,7 +105,7 @@ class BData:
         group = parts[0].str.cat(parts[1:], sep="_") if len(parts) > 1 else parts[0] if parts else ""
         return events.assign(recording=self.path.name, index=events.index.astype(str), group=group)
 
-# %% ../../nbs/datasets/02_bdata.ipynb #6d7e3203
+# %% ../../nbs/datasets/02_bdata.ipynb #42cefae8
 def open_bdata(path: Path) -> BData:
     try:
         file = h5py.File(path) if path.suffix.lower() == ".h5" else pymatreader.read_mat(path)
@@ -139,7 +149,7 @@ class BDataStudy(Dataset):
 
     @staticmethod
     def recognises(path: Path) -> bool:
-        return path.is_file() and is_bdata(path.name)
+        return path.is_file() and path.suffix.lower() in (".h5", ".mat")
 
     @cached_property
     def _file(self) -> BData:
@@ -152,12 +162,12 @@ class BDataStudy(Dataset):
         }
         if "DataType" in events:
             events, usual = _object_decoding(events)
-        return trials_from_events(events, settings, usual, self.path)
+        return trials_from_events(events, settings, usual, problems)
 
     def recordings(self, settings: Settings) -> dict[str, Scan]:
         return {self.path.name: self._file.scan(settings.mask)}
 
-# %% ../../nbs/datasets/02_bdata.ipynb #79e322ea
+# %% ../../nbs/datasets/02_bdata.ipynb #713222bf
 _DUPLICATES = [1, 4, 5, 6, 7, 8, 11, 859, 866, 1673, 2157, 2187, 2188, 2194, 2195]
 _NOT_AMONG_THE_27 = {"contempt", "disappointment", "envy", "guilt", "pride", "sympathy", "triumph"}
 
@@ -216,4 +226,4 @@ class Horikawa(Dataset):
             if subject in subjects
         ]
         usual = {"seen_label": "{emotion}"}
-        return trials_from_events(pd.concat(events, ignore_index=True), settings, usual, self.folder)
+        return trials_from_events(pd.concat(events, ignore_index=True), settings, usual, problems)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['inspect_study', 'format_inspection']
 
-# %% ../../nbs/datasets/06_inspection.ipynb #98661654
+# %% ../../nbs/datasets/06_inspection.ipynb #78a9f0cd
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..core.errors import InputError, Problems, listing, name_rows
 from ..core.progress import log
@@ -23,21 +22,21 @@ from ..data.stimuli import frame_times, read_clips
 from ..data.trials import Trials, trainable
 from .studies import Reading
 from ..recordings.channels import find_channels
+from ..recordings.modality import MODALITIES
 from ..recordings.quality import some_samples
 
-# %% ../../nbs/datasets/06_inspection.ipynb #10acb0b9
-def _check_stimulus(path: Path, rows: pd.DataFrame, fps: float) -> None:
-    duration = 0.0 if rows.duration.isna().all() else rows.duration.min()
-    last_frame = rows.stimulus_onset.max() + frame_times(duration, fps)[-1]
-    near_the_end = max(last_frame, rows.stimulus_onset.max() + 0.95 * duration - 0.05)
+# %% ../../nbs/datasets/06_inspection.ipynb #a22a72e7
+def _check_stimulus(path: Path, onset: float, duration: float, fps: float) -> bool:
+    "Read the last frame that is needed, and say whether the stimulus also lasts to the trial's end."
+    last_frame = onset + frame_times(duration, fps)[-1]
+    near_the_end = max(last_frame, onset + 0.95 * duration - 0.05)
     clips = read_clips(path, [np.array([last_frame]), np.array([near_the_end])], (1, 1))
     next(clips)
     try:
         next(clips)
     except InputError:
-        log.warning(
-            f"{path.name} ends before its trial does, in {name_rows(rows)}. It has every frame that is needed."
-        )
+        return False
+    return True
 
 
 def _warn_of_hum(trials: Trials, channels: tuple[str, ...], settings: Settings) -> None:
@@ -54,7 +53,20 @@ def _warn_of_hum(trials: Trials, channels: tuple[str, ...], settings: Settings) 
             )
 
 
+def _require_one_space(trials: Trials) -> None:
+    spaces = trials.table.recording.map(
+        {name: getattr(scan, "space", "") for name, scan in trials.recordings.items()}
+    )
+    if spaces.nunique() > 1 and spaces.groupby(trials.table.subject).nunique().max() == 1:
+        subjects = trials.table.subject.unique()
+        raise InputError(
+            f"The subjects {listing(subjects)} have voxels of their own, so they cannot share a model. Pick one with "
+            f"--set subject={subjects[0]}, or run `mindcine sweep` to fit a model for each."
+        )
+
+
 def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
+    _require_one_space(trials)
     settings, training, test = trials.resolve(), trials.side_of_study("train"), trials.side_of_study("test")
     if len(training) and len(test):
         with problems.noting():
@@ -85,7 +97,7 @@ def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
     if new := sorted(set(test.table.label) - set(training.table.label) - {""}):
         log.warning(f"The test classes {listing(new)} do not occur in training, so they get no label scores.")
 
-# %% ../../nbs/datasets/06_inspection.ipynb #34b8b245
+# %% ../../nbs/datasets/06_inspection.ipynb #4267ed68
 @contextmanager
 def _collecting_warnings() -> Iterator[list[str]]:
     warnings: list[str] = []
@@ -107,11 +119,17 @@ def _check_stimuli(reading: Reading, fps: float) -> None:
     table = reading.table.assign(duration=np.nan)
     if reading.trials is not None:
         table["duration"] = table.table_row.map(reading.trials.table.groupby("table_row").duration.min())
-    for name, rows in table[(table.stimulus != "") & (table.condition == "seen")].groupby(
-        "stimulus", sort=False
-    ):
-        with reading.problems.noting(rows):
-            _check_stimulus(reading.path.parent / name, rows, fps)
+    table = table[(table.stimulus != "") & (table.condition == "seen")]
+    ends = table.groupby("stimulus", sort=False).agg({"stimulus_onset": "max", "duration": "min"}).fillna(0)
+    for name, onset, duration in ends.itertuples():
+        try:
+            if not _check_stimulus(path := reading.path.parent / name, onset, duration, fps):
+                rows = name_rows(table[table.stimulus == name])
+                log.warning(
+                    f"{path.name} ends before its trial does, in {rows}. It has every frame that is needed."
+                )
+        except InputError as error:
+            reading.problems.add(table[table.stimulus == name], str(error))
 
 
 def _summary(trials: Trials) -> dict[str, Any]:
@@ -144,7 +162,7 @@ def _summary(trials: Trials) -> dict[str, Any]:
         "fps": settings.fps,
     }
 
-# %% ../../nbs/datasets/06_inspection.ipynb #944b236c
+# %% ../../nbs/datasets/06_inspection.ipynb #8651d9cd
 def inspect_study(study: Any, **overrides: Any) -> dict[str, Any]:
     "A summary of whatever `load` takes, as JSON values, with its `problems` and `warnings`."
     summary: dict[str, Any] = {}
@@ -157,7 +175,8 @@ def inspect_study(study: Any, **overrides: Any) -> dict[str, Any]:
         if trials is not None:
             with problems.noting():
                 summary = _summary(trials)
-            _check_trials(trials, problems, complete=len(trials) == len(reading.table))
+            with problems.noting():
+                _check_trials(trials, problems, complete=len(trials) == len(reading.table))
         _check_stimuli(reading, summary.get("fps", 1))
     lines = [line for message in problems.messages for line in message.split("\n")]
     return summary | {"warnings": warnings, "problems": list(dict.fromkeys(lines))}
@@ -170,7 +189,8 @@ def format_inspection(summary: dict[str, Any]) -> str:
         return "\n".join(doubts)
     rates = listing(f"{rate:g}" for rate in summary["rates"])
     timing = f"with a TR of {summary['tr']:g} s" if summary["tr"] else "as ready patterns"
-    kind = f"EEG at {rates} Hz" if summary["modality"] == "eeg" else f"fMRI {timing}"
+    modality = MODALITIES[summary["modality"]]
+    kind = f"{modality.title} at {rates} Hz" if modality.over_time else f"{modality.title} {timing}"
     lines = {
         "About": summary["description"],
         "Trials": f"{summary['trials']} of {summary['duration']:g} s",
@@ -178,7 +198,7 @@ def format_inspection(summary: dict[str, Any]) -> str:
         "Recordings": f"{summary['recordings']}, {kind}",
         "Channels": summary["channels"] and f"{len(summary['channels'])}: {listing(summary['channels'], 10)}",
         "Voxels": summary["voxels"],
-        "Not EEG": listing(summary["other_channels"], 10),
+        "Not used": listing(summary["other_channels"], 10),
         "Subjects": listing(summary["subjects"]),
         **{
             side.title(): f"{part['trials']} trials in {listing(part['groups'])}"
