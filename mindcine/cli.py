@@ -83,7 +83,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def main() -> None:
     "Turn brain recordings into video, and measure how much of it came from the brain."
 
-# %% ../nbs/05_cli.ipynb #450f5ca3
+# %% ../nbs/05_cli.ipynb #f434f14f
 @main.command("inspect")
 @click.argument("study", type=_PATH)
 @_set
@@ -159,7 +159,7 @@ def score_command(
 ) -> None:
     "Score two folders of clips, paired by file stem."
     from mindcine.core.settings import resolve_settings
-    from mindcine.metrics.evaluation import score_folders
+    from mindcine.metrics.folders import score_folders
 
     scores = score_folders(reconstructed, truth, resolve_settings(_overrides(assignments, preset)))
     click.echo(json.dumps(scores.as_json(), indent=1, allow_nan=False) if as_json else repr(scores))
