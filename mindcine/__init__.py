@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/00_package.ipynb #6b4f22d1
+# %% ../nbs/00_package.ipynb #3d94fe5e
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mindcine.model import FluxBrain as FluxBrain
     from mindcine.model import MindCine as MindCine
     from mindcine.model import load_model as load_model
+    from mindcine.runs.folds import cross_validate as cross_validate
     from mindcine.runs.run import run as run
     from mindcine.sweeps.sweep import sweep as sweep
 
@@ -32,6 +33,7 @@ _HOMES = {
     "FluxBrain": "model",
     "load_model": "model",
     "evaluate": "metrics.evaluation",
+    "cross_validate": "runs.folds",
     "run": "runs.run",
     "sweep": "sweeps.sweep",
 }

@@ -96,7 +96,7 @@ def _parts(model: "Model") -> nn.Module:
         raise InputError("This model has not been fitted. Call fit(trials.train) first.")
     return model._built
 
-# %% ../nbs/03_model.ipynb #6b7ef1c3
+# %% ../nbs/03_model.ipynb #0d4e728f
 def clips(self: "Model", trials: Trials) -> Clips:
     "What `trials` showed, at this model's size and rate."
     fps = self.settings.fps
@@ -116,9 +116,9 @@ def targets(self: "Model", trials: Trials) -> Targets:
 def _in_decoder_space(targets: Targets, clips: Clips, autoencoder: VideoAutoencoder | None) -> Targets:
     if autoencoder is None:
         return targets
-    return replace(targets, truth=replace(targets.truth, latents=autoencoder.latents(clips)[clips.of_trial]))
+    return targets.with_latents(autoencoder.latents(clips), clips)
 
-# %% ../nbs/03_model.ipynb #9eb96956
+# %% ../nbs/03_model.ipynb #b09608fd
 def trial_digests(signals: Tensor) -> list[str]:
     return [array_digest(trial)[:16] for trial in signals.numpy()]
 
@@ -133,7 +133,6 @@ def _admit(model: "Model", trials: Trials, settings: Settings, window: Window | 
             f"These trials are {trials.modality}. Use mindcine.MindCine for EEG and mindcine.FluxBrain for fMRI."
         )
     training = training_rows(trials, settings, window)
-    log.info(f"Preparing {len(training.seen) + len(training.imagined)} training trials")
     model.study = trials.fingerprint
     model.trained_rows = [
         *map(int, training.seen.table.table_row),
@@ -155,7 +154,7 @@ def _sizes_of_rows(training: Training) -> dict[str, Any]:
         window=training.window, subjects=subjects, aligned=aligned, imagery=bool(len(training.imagined))
     )
 
-# %% ../nbs/03_model.ipynb #4fc53158
+# %% ../nbs/03_model.ipynb #e684afc0
 def _learn_stimuli(
     training: Training, settings: Settings, names: Mapping[str, str]
 ) -> tuple[Layout, dict[str, Any], Targets | None]:
@@ -171,7 +170,9 @@ def _learn_stimuli(
         part.fit(clips)
     targets = compute_targets(training.seen.table, clips, codec, names, settings)
     layout = bases.fit(_in_decoder_space(targets, clips, autoencoder), training.window, settings)
-    layout = layout.model_copy(update={"codec_shape": tuple(targets.truth.latents.shape[2:]) if own else ()})
+    layout = layout.model_copy(
+        update={"codec_shape": tuple(targets.distinct.latents.shape[2:]) if own else ()}
+    )
     layout = with_retrieval(layout, "features" in names and are_varied(clips))
     return layout, dict(codec=codec, autoencoder=autoencoder, bases=bases), targets
 
@@ -227,7 +228,7 @@ def _train_decoders(
             model.signals(imagined), goals, imagined.tuning_folds(model.settings)
         )
 
-# %% ../nbs/03_model.ipynb #00efde9a
+# %% ../nbs/03_model.ipynb #6085be4d
 def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
     "The first three steps. Returns the fourth."
     settings, loaded = trials.resolve(self.overrides), trials.resolve()
@@ -238,6 +239,7 @@ def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
     self.seconds, self.fitted_trials, self._fitted_groups = {}, set(), set()
     with timed(self.seconds, "prepare"):
         training = _admit(self, trials, settings)
+        log.info(f"Preparing {len(self.trained_rows)} training trials")
         labels, names = training.seen.table.label.tolist(), gather_models(training.seen, settings)
         self.classes = sorted(set(labels) - {""})
         self.frozen = {
@@ -253,13 +255,13 @@ def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
     with timed(self.seconds, "train"):
         _train_decoders(_build(self, settings, layout.model_copy(update=sizes), fitted), training, targets)
         if targets:
-            self.means.fit(self.semantic_part(targets.truth), labels)
+            self.means.fit(self.semantic_part(targets.distinct), [labels[row] for row in targets.first])
         if self.autoencoder:
             self.curves["video autoencoder"] = self.autoencoder.history
 
     def fit_generator() -> None:
         with timed(self.seconds, "train"):
-            self.curves |= self.generator.fit(targets.truth) if targets else {}
+            self.curves |= self.generator.fit(targets.distinct) if targets else {}
 
     return fit_generator
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['list_jobs', 'sweep']
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #a65135e6
+# %% ../../nbs/sweeps/05_sweep.ipynb #6843c8c7
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,14 +31,14 @@ from mindcine.runs.folder import (
     write_record,
 )
 from ..runs.report import spreadsheet_text
-from ..runs.run import fetch_models_of_run, read_scores
+from ..runs.run import fetch_models_of_run, read_scores, splits_of
 from .jobs import Job, common_settings, jobs_of, run_locally
 from .page import Sweep, sweep_page
 from .plans import TABLES, Plan, described, find_plan
 from .results import as_latex, as_markdown, summarise_rows, tidy_results
 from .slurm import queued_jobs, require_slurm, run_on_slurm
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #2692b0cc
+# %% ../../nbs/sweeps/05_sweep.ipynb #8563d213
 _RECORD = "sweep.json"
 
 
@@ -54,7 +54,7 @@ def _states(jobs: Sequence[Job], out: Path) -> dict[str, str]:
     for job in jobs:
         if read_record(job.folder / RECORD):
             trials = load(job.study, **job.settings)
-            settings = trials.resolve()
+            settings = splits_of(trials)[0].train.resolve()
             if (reading := settings.model_dump_json(include={*STUDY_SETTINGS, "confounds"})) not in digests:
                 digests[reading] = study_digests(trials)
             record = RunFolder(
@@ -69,7 +69,7 @@ def _cannot_start(jobs: Sequence[Job], on_cluster: bool) -> dict[str, str]:
     causes, ready = {}, set()
     for job in (job for job in jobs if job.row not in ready):
         try:
-            fetch_models_of_run(load(job.study, **job.settings), here=not on_cluster)
+            fetch_models_of_run(splits_of(load(job.study, **job.settings))[0], here=not on_cluster)
             ready.add(job.row)
         except InputError as error:
             causes[job.name] = str(error)
