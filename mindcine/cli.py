@@ -204,21 +204,24 @@ def sweep_command(
     if result.failures:
         raise click.exceptions.Exit(1)
 
-# %% ../nbs/05_cli.ipynb #156b1621
+# %% ../nbs/05_cli.ipynb #a8439949
 @main.command("simulate")
-@click.argument("kind", type=click.Choice(["seed-dv", "imagery"]))
+@click.argument("kind", type=click.Choice(["seed-dv", "things-eeg2", "imagery"]))
 @click.argument("folder", metavar="DIR", type=_PATH)
 @_set
 def simulate_command(kind: str, folder: Path, assignments: Sequence[str]) -> None:
-    """Write a simulated study: EEG like SEED-DV, or fMRI of imagery.
+    """Write a simulated study: EEG like SEED-DV or THINGS-EEG2, or fMRI of imagery.
 
     seed-dv takes the settings subjects (1), size (64x40), snr (0.5) and seed (0).
+    things-eeg2 takes subjects (1), channels (63 or 17), concepts (1654), pictures (10), repeats (4),
+    test_concepts (200), test_repeats (80), size (32x32), snr (0.03) and seed (0). At full size it writes 4.2 GB.
     imagery takes runs (14), imagery (its strength, 0.4) and seed (0).
     """
     from mindcine.data.simulated_imagery import write_imagery
     from mindcine.datasets.seed_dv import write_seed_dv
+    from mindcine.datasets.things_eeg2 import write_things_eeg2
 
-    write = write_seed_dv if kind == "seed-dv" else write_imagery
+    write = {"seed-dv": write_seed_dv, "things-eeg2": write_things_eeg2, "imagery": write_imagery}[kind]
     click.echo(f"Simulated {kind}: {write(folder, **_assigned(assignments))}")
 
 # %% ../nbs/05_cli.ipynb #8ad1584c

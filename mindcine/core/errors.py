@@ -100,7 +100,7 @@ def require_room(shape: Sequence[int], item_bytes: int, what: str, remedy: str) 
             f"and the limit is {MOST_ARRAY_BYTES / 1e9:.0f} GB. {remedy}"
         )
 
-# %% ../../nbs/core/00_errors.ipynb #cb0ff2e6
+# %% ../../nbs/core/00_errors.ipynb #84323508
 def name_rows(table: "pd.DataFrame") -> str:
     "The rows of `table`, as a message names them."
     rows = table.table_row
@@ -109,6 +109,8 @@ def name_rows(table: "pd.DataFrame") -> str:
             table.onset.notna(), "index " + table["index"].map(str)
         )
         rows = table.event_row.map(str) + " (" + table.recording + " at " + places + ")"
+    elif "events_row" in table:
+        rows = table.events_row.map(str) + " of " + table.events_file
     return f"row{'s' * (len(table) > 1)} {listing(rows)}"
 
 
