@@ -392,23 +392,24 @@ def resolve_settings(*layers: Mapping[str, object]) -> Settings:
     preset = choose("preset", str(given.get("preset", "standard")), presets())
     return validated(Settings, preset | pretraining_band(given) | given)
 
-# %% ../../nbs/core/03_settings.ipynb #3ce90f54
+# %% ../../nbs/core/03_settings.ipynb #a364323c
 def read_ini(path: Path) -> dict[str, dict[str, str]]:
     "The keys and values under each heading of a file that a user wrote. Those above the first are under ' '."
     parser = configparser.ConfigParser(
         interpolation=None, inline_comment_prefixes=("#", ";"), default_section=""
     )
+    lines = ["[ ]", *(line.strip() for line in read_text(path).split("\n"))]
+    for number, line in enumerate(lines):
+        if not re.fullmatch(r"(\[[^]]+\]\s*)?([#;].*)?|[^\[=:]+[=:].*", line):
+            raise InputError(
+                f"{path}, line {number} is not KEY = VALUE: {line[:80]!r}. Correct or remove it."
+            )
     try:
-        parser.read_file(["[ ]", *(line.strip() for line in read_text(path).split("\n"))])
+        parser.read_file(lines)
     except configparser.DuplicateSectionError as error:
         raise InputError(f"{path} has the heading [{error.section}] twice. Remove or rename one.") from None
     except configparser.DuplicateOptionError as error:
         raise InputError(f"{path} gives '{error.option}' twice under one heading. Remove one.") from None
-    except configparser.ParsingError as error:
-        number, line = error.errors[0]
-        raise InputError(
-            f"{path}, line {number - 1} is not KEY = VALUE: {line[:80]}. Correct or remove it."
-        ) from None
     quoted = re.compile(r"""^(["'])([^"']*)\1$""")
     return {
         name: {key: quoted.sub(r"\2", text) for key, text in parser[name].items()}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Fit', 'fetch_models_of_run', 'splits_of', 'run_stages', 'read_scores', 'run']
 
-# %% ../../nbs/runs/02_run.ipynb #bc83e0db
+# %% ../../nbs/runs/02_run.ipynb #4c8834e0
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,11 +18,12 @@ import pandas as pd
 
 from ..core.errors import InputError
 from ..core.files import write_text
+from ..core.memory import require_disk
 from ..core.progress import each_warning_once, log, timed, warnings_so_far
 from ..core.settings import Settings, format_settings, resolve_settings
 from ..core.tensors import led_by_main
 from ..core.videos import save_videos
-from ..data.cleaning import choose_window, clean_signals
+from ..data.cleaning import choose_window, clean_signals, video_bytes
 from ..data.stimuli import Clips, frame_times
 from ..data.trials import Trials, trainable
 from ..datasets.studies import load
@@ -40,6 +41,7 @@ from mindcine.runs.folder import (
     read_record,
     study_digests,
 )
+from .rehearsal import is_worth_rehearsing, rehearse
 from .report import Fitted, write_report
 from ..unused import require_used
 
@@ -122,14 +124,24 @@ def _report(
     fitted = [Fitted(model, part.trials, part.videos) for model, part in zip(models, parts, strict=True)]
     write_report(folder.path, fitted, scores, pending)
 
-# %% ../../nbs/runs/02_run.ipynb #189432d2
+# %% ../../nbs/runs/02_run.ipynb #904d3e8a
 def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: dict[str, float]) -> Scores:
     "All of a run, with the models that `fit` makes of each split's training trials."
     out, settings = folder.path, folder.settings
+    places = [out / "folds" / str(n + 1) for n in range(len(splits))] if settings.folds else [out / "model"]
     with timed(seconds, "prepare"):
         _check_test_side(splits[0], settings)
+        copies = 2 * len(splits) * (1 + settings.samples * (settings.samples > 1))  # As arrays and as files.
+        require_disk(
+            copies * video_bytes(splits[0].train, settings), out, "The videos", "Lower size, fps or samples."
+        )
         fetch_models_of_run(splits[0])
-    places = [out / "folds" / str(n + 1) for n in range(len(splits))] if settings.folds else [out / "model"]
+        if (
+            folder.command == "run"
+            and not places[0].exists()
+            and is_worth_rehearsing(splits[0].train, settings)
+        ):
+            rehearse(splits[0].train, settings, out)
     begun = [_model_at(place, folder, fit, split.train) for place, split in zip(places, splits, strict=True)]
     models = [model for model, _ in begun]
     write_text(out / "settings.ini", format_settings(settings.as_text()))
