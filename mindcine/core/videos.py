@@ -23,7 +23,7 @@ from .errors import InputError
 from .files import written_whole
 from .settings import Settings
 
-# %% ../../nbs/core/07_videos.ipynb #a73f31c7
+# %% ../../nbs/core/07_videos.ipynb #d4bf2749
 def encode_mp4(clip: np.ndarray, fps: float, quality: int = 12) -> bytes:
     "A clip as the bytes of an MP4 file. `quality` is x264's rate factor: lower is better."
     # The chroma format that every player supports needs even sides.
@@ -35,6 +35,7 @@ def encode_mp4(clip: np.ndarray, fps: float, quality: int = 12) -> bytes:
         options = {"crf": str(quality), "preset": "fast", "x264-params": "mbtree=0"}
         stream = container.add_stream("libx264", rate=rate, options=options)
         stream.height, stream.width, stream.pix_fmt = clip.shape[1], clip.shape[2], "yuv420p"
+        stream.codec_context.colorspace = 5  # BT.601, as converted below. Players take untagged HD as BT.709.
         for frame in clip:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

@@ -58,7 +58,7 @@ def correlations(folds: Sequence[Products]) -> np.ndarray:
     squares = np.sum([fold.predicted for fold in folds], 0) * sum(fold.true for fold in folds)
     return np.sum([fold.products for fold in folds], 0) / np.sqrt(squares).clip(min=1e-20)
 
-# %% ../../nbs/linear/08_time_course.ipynb #371b4a82
+# %% ../../nbs/linear/08_time_course.ipynb #5dbcff18
 @dataclass(frozen=True)
 class TimeCourse:
     "The score at each moment, and the band that no signal would keep it in."
@@ -72,9 +72,9 @@ class TimeCourse:
         return self.r > self.high + 1e-6
 
 
-def with_band(r: np.ndarray, level: float, cross_validated: bool = False) -> TimeCourse:
+def with_band(r: np.ndarray, level: float, widening: float = 1) -> TimeCourse:
     "From `correlations`, corrected over time at `level`."
     centre, spread = r[1:].mean(0), r[1:].std(0)
     largest = ((r - centre) / spread.clip(min=1e-6)).max(1)
-    reach = np.quantile(largest, 1 - level, method="higher") * spread * (2**0.5 if cross_validated else 1)
+    reach = np.quantile(largest, 1 - level, method="higher") * spread * widening
     return TimeCourse(r[0], centre - reach, centre + reach)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['plot_rows', 'Sweep', 'sweep_page']
 
-# %% ../../nbs/sweeps/04_page.ipynb #dd826d17
+# %% ../../nbs/sweeps/04_page.ipynb #38c5567b
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -49,7 +50,7 @@ def plot_rows(results: pd.DataFrame, summary: pd.DataFrame, scores: Sequence[str
     )
     return figure
 
-# %% ../../nbs/sweeps/04_page.ipynb #722362a9
+# %% ../../nbs/sweeps/04_page.ipynb #1fa9b65e
 _TEMPLATE = """{% block style %}
 body { max-width: 76rem } .scroll td { border: 0; padding: .1rem .6rem } .scroll td:first-child { min-width: 11rem }
 .scroll td + td, .scroll th + th { text-align: right } .scroll th { font-size: .8rem }
@@ -68,7 +69,7 @@ body { max-width: 76rem } .scroll td { border: 0; padding: .1rem .6rem } .scroll
 {% for cell in line.cells %}<td class="{{ 'missing' if cell == 'missing' or ' of ' in cell }}">{{ cell }}{% endfor %}
 </tr>{% endfor %}</table></div>
 {% if figure %}<p><img alt="{{ table.title }}, by row" width="{{ (100 * figure.get_figwidth()) | int }}"
-src="{{ png(figure) }}"></p>{% endif %}{% endfor %}
+src="{{ data_uri(png(figure)) }}"></p>{% endif %}{% endfor %}
 
 {% if failures %}<h2>Failed jobs</h2>
 {% for cause, jobs in failures.items() %}<p>{{ cause }}</p>
@@ -113,6 +114,11 @@ class Sweep:
         return "\n\n".join(parts)
 
 
+def _png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", dpi=150)
+    return file.getvalue()
+
+
 def sweep_page(sweep: Sweep, title: str, notes: Sequence[str]) -> str:
     "The page's HTML."
     computed, sections = set(sweep.summary.score), []
@@ -132,6 +138,7 @@ def sweep_page(sweep: Sweep, title: str, notes: Sequence[str]) -> str:
         failures=sweep.failures,
         left_out={score: why for scores in scored.values() for score, why in scores.left_out.items()},
         meanings=meanings,
+        png=_png,
         facts={
             "What each row changes": {
                 row: described(values) or "Nothing" for row, values in sweep.plan.rows.items()
