@@ -22,7 +22,7 @@ from ..core.settings import format_settings, validated
 from ..core.videos import encode_mp4
 from .examples import PANS, PHOTOGRAPHS, load_photographs, pan
 
-# %% ../../nbs/data/12_simulated_imagery.ipynb #4715952b
+# %% ../../nbs/data/12_simulated_imagery.ipynb #4fc0aec8
 _GRID, _TR, _SEEN, _IMAGINED, _TEST_RUNS = (12, 12, 6), 2, 18, 6, 4
 
 
@@ -104,6 +104,8 @@ def write_imagery(folder: Path, **values: Any) -> Path:
         about = f"Simulated fMRI of seeing and imagining (at strength {options.imagery:g}) pans across real photographs"
         write_text(
             draft / "settings.ini",
-            format_settings({"description": about, "fps": 0.5, "size": "64x64", "classifier_frames": 1}),
+            format_settings(
+                {"description": about, "simulated": True, "fps": 0.5, "size": "64x64", "classifier_frames": 1}
+            ),
         )
     return folder / "trials.csv"
