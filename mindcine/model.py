@@ -7,7 +7,7 @@ __all__ = ['clips', 'targets', 'trial_digests', 'fit_decoder', 'fit', 'with_new_
            'predict', 'identify', 'semantic_part', 'embeddings', 'render', 'reconstruct', 'CannotSave', 'save', 'Model',
            'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/03_model.ipynb #a91de7a7
+# %% ../nbs/03_model.ipynb #8393b1bd
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
@@ -37,7 +37,7 @@ from .core.store import array_digest
 from .core.tensors import device, in_batches, seeded
 from .core.training import History
 from .core.videos import Videos
-from .data.cleaning import Training, clean_signals, training_rows
+from .data.cleaning import Training, clean_signals, training_rows, wide_signals
 from .data.stimuli import Clips, frame_times
 from .data.trials import Trials
 from .datasets.studies import STUDY_SETTINGS
@@ -169,7 +169,7 @@ def _learn_stimuli(
     layout = with_retrieval(layout, "features" in names and are_varied(clips))
     return layout, dict(codec=codec, autoencoder=autoencoder, bases=bases), targets
 
-# %% ../nbs/03_model.ipynb #70c7fb4e
+# %% ../nbs/03_model.ipynb #002587b8
 def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str, Tensor]:
     goals = {
         "label": torch.tensor(pd.Index(model.classes).get_indexer(trials.table.label)),
@@ -181,6 +181,13 @@ def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str,
         if not trials.kind.over_time:
             goals["thumbnails"] = torch.from_numpy(clips.thumbnails())
     return goals
+
+
+def _wide(model: "Model", trials: Trials, fitted: bool = True) -> Tensor | None:
+    "The signals without the default low-pass, if the labeller reads power from them."
+    if not (model.labeller and model.labeller.reads_wide(fitted)):
+        return None
+    return wide_signals(trials, model.layout.window, model.settings)[0]
 
 
 def _train_decoders(
@@ -203,12 +210,12 @@ def _train_decoders(
         if len(imagined) and model.imagery is None:
             rows = Rows(
                 model.signals(imagined),
-                None,
+                _wide(model, imagined, fitted=False),
                 _goals(model, imagined, None),
                 imagined.tuning_folds(model.settings),
             )
         model.labeller.fit(
-            Rows(training.signals, None, goals, seen.tuning_folds(model.settings)),
+            Rows(training.signals, _wide(model, seen, fitted=False), goals, folds),
             rows,
             trained.labeller if trained else None,
         )
@@ -318,7 +325,7 @@ def adapt(self: _Model, trials: Trials) -> _Model:
     of_study = trials.resolve().model_dump(include={*STUDY_SETTINGS, "description", "simulated"})
     return _refitted(self, trials, self.settings.model_copy(update=of_study), adapting=True)
 
-# %% ../nbs/03_model.ipynb #11b638e2
+# %% ../nbs/03_model.ipynb #84829712
 def signals(self: "Model", trials: Trials) -> Tensor:
     "The signals of `trials`, cleaned as the training trials' were."
     _parts(self)
@@ -343,7 +350,12 @@ def decoders_for(self: "Model", subject: str, condition: str = "seen") -> list[D
 
 def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Prediction:
     "The condition and coarse latents for `trials`, from their own recordings or else from cleaned `signals`."
-    signals = self.signals(trials) if signals is None else signals
+    if signals is None:
+        return _predict(self, trials, self.signals(trials), _wide(self, trials))
+    return _predict(self, trials, signals, None)  # Given signals stand in for the whole recording.
+
+
+def _predict(self: "Model", trials: Trials, signals: Tensor, wide: Tensor | None) -> Prediction:
     _parts(self).to(device()).eval()
     fields: dict[str, Tensor] = {}
     for (subject, condition), rows in trials.table.groupby(["subject", "condition"]).indices.items():
@@ -351,7 +363,9 @@ def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Pre
         for decoder in (decoders := self.decoders_for(subject, condition)):
             predicted = decoder.predict(own, self.bases)
             if self.labeller and decoder is not self.imagery:
-                classes = self.labeller.probabilities(own, None, decoder.subject, condition)
+                classes = self.labeller.probabilities(
+                    own, None if wide is None else wide[rows], decoder.subject, condition
+                )
                 predicted = self.labeller.labelled(predicted, classes, condition, self.bases)
             for name, values in (
                 vars(predicted) | {"response": self.identifier.response(decoder, own)}
@@ -390,7 +404,7 @@ def identify(
     clips = Clips.of_files(candidates, times, self.settings.size)
     return _scores_of(self, trials, signals, clips)[:, clips.of_trial]
 
-# %% ../nbs/03_model.ipynb #b14e15d7
+# %% ../nbs/03_model.ipynb #1c524f74
 def semantic_part(self: "Model", prediction: Prediction) -> Prediction:
     "What labels and confidence are read from: the condition, unless this model does not predict one."
     published_fluxbrain = not (MODALITIES[self.layout.window.modality].over_time or self.settings.linear_path)
@@ -459,11 +473,13 @@ def render(self: "Model", prediction: Prediction, generate: bool = True) -> Vide
     )
 
 
-def _imagery_baselines(self: "Model", trials: Trials, signals: Tensor) -> dict[str, list[str]]:
+def _imagery_baselines(
+    self: "Model", trials: Trials, signals: Tensor, wide: Tensor | None
+) -> dict[str, list[str]]:
     if (imagery := self.imagery) is not None:
         numbers = in_batches(lambda batch: imagery.single_conditions(batch).argmax(-1).T, signals)
     elif self.layout.imagery and self.labeller:
-        numbers = self.labeller.single_conditions(signals, None, trials.table.subject.tolist()).argmax(-1).T
+        numbers = self.labeller.single_conditions(signals, wide, trials.table.subject.tolist()).argmax(-1).T
     else:
         return {}
     seen_only, imagined_only = np.array(self.classes)[numbers.numpy()].T.tolist()
@@ -472,12 +488,12 @@ def _imagery_baselines(self: "Model", trials: Trials, signals: Tensor) -> dict[s
 
 def reconstruct(self: "Model", trials: Trials, generate: bool = True) -> Videos:
     "A video for each of `trials`, from its recording alone."
-    signals = self.signals(trials)
+    signals, wide = self.signals(trials), _wide(self, trials)
     known = trials.among(self.fitted_trials) | pd.Index(trial_digests(signals)).isin(self.fitted_trials)
     return replace(
-        self.render(self.predict(trials, signals), generate),
+        self.render(_predict(self, trials, signals, wide), generate),
         trained_on=int(known.sum()),
-        imagery_baselines=_imagery_baselines(self, trials, signals),
+        imagery_baselines=_imagery_baselines(self, trials, signals, wide),
         identify=partial(_scores_of, self, trials, signals) if self.layout.frames else None,
     )
 
