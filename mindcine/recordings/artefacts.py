@@ -41,8 +41,8 @@ def bridge_jolts(samples: np.ndarray, rate: float, least: float, relevel: bool) 
         samples[start:stop], spoilt[start:stop] = np.linspace(before, after, len(samples[start:stop])), True
     return spoilt
 
-# %% ../../nbs/recordings/08_artefacts.ipynb #790fb22a
-_PEAKS, _LEAST_LIMIT = 3.0, 1e-4
+# %% ../../nbs/recordings/08_artefacts.ipynb #e0747c5c
+_PEAKS, _LEAST_LIMIT = 3.0, 5e-5
 
 
 def peaks_of(signals: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from .voxels import read_scan
 if TYPE_CHECKING:
     from mindcine.data.trials import Trials
 
-# %% ../../nbs/recordings/12_copies.ipynb #e83167ed
+# %% ../../nbs/recordings/12_copies.ipynb #40cead96
 _QUERIES, _RIVAL, _TWINS, _POOLED = 2048, 4, 0.99, 12
 
 
@@ -58,7 +58,8 @@ def near_pairs(probes: np.ndarray, sources: pd.Series, ratio: float) -> pd.DataF
         pairs = pd.DataFrame(np.sort(np.c_[queries, positions[:, 0]]), columns=["a", "b"]).assign(
             similarity=best
         )
-        found.append(pairs[(1 - best < ratio * (1 - rival)) & (rival < 0.98)])
+        stands_out = 1 - best < np.where(rival > 0.6, 0.3, ratio) * (1 - rival)
+        found.append(pairs[stands_out & (rival < 0.98)])
     return pd.concat(found).sort_values("similarity", ascending=False).drop_duplicates(["a", "b"])
 
 
@@ -103,7 +104,7 @@ def _phase_probes(spectra: np.ndarray) -> np.ndarray:
     turns = np.ascontiguousarray(views[..., 2:] * views[..., :-2].conj(), np.complex64)
     return _unit(turns.reshape(len(spectra), -1).view(np.float32))
 
-# %% ../../nbs/recordings/12_copies.ipynb #c12cd426
+# %% ../../nbs/recordings/12_copies.ipynb #6be0f650
 def band_agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     "The middle canonical correlation in each band, between paired spectra of `(pairs, channels, bins)`."
 
@@ -114,13 +115,14 @@ def band_agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         vectors, sizes, _ = np.linalg.svd(band.swapaxes(1, 2).reshape(-1, band.shape[1]), full_matrices=False)
         return vectors[:, sizes > 1e-5 * sizes[0]]
 
+    second = second * np.sign((first * second.conj()).sum((0, 1)))  # Undoes a filter's turn of phase.
     agreement = []
     for start in range(0, first.shape[-1] - _BAND + 1, _BAND):
         correlations = np.linalg.svd(basis(first, start).conj().T @ basis(second, start), compute_uv=False)
         agreement.append(np.r_[correlations, 0][len(correlations) // 2 if len(correlations) > 2 else 0])
     return np.array(agreement)
 
-# %% ../../nbs/recordings/12_copies.ipynb #c3ab765c
+# %% ../../nbs/recordings/12_copies.ipynb #1bd55c7b
 def _stretches(recording: Recording, rows: pd.DataFrame) -> pd.DataFrame:
     "The places to probe: each of `rows` once, and some more of a continuous recording, which have no table row."
     rows = rows[["recording", "group", "table_row", "onset", "index"]]
@@ -163,13 +165,13 @@ def copied_samples(trials: "Trials") -> pd.DataFrame:
     for _, near in pairs.groupby(["recording_a", "recording_b"]):
         if len(best := near[:_POOLED]) >= _POOLED // 2:
             agreement = band_agreement(stacked[best.a], stacked[best.b])
-            copies += [best] if (agreement > 0.97).sum() >= min(3, max(1, len(agreement))) else []
+            copies += [best] if (agreement > 0.995).sum() >= (2 if len(channels) > 2 else 3) else []
     return pd.concat(copies)
 
-# %% ../../nbs/recordings/12_copies.ipynb #51a588f1
+# %% ../../nbs/recordings/12_copies.ipynb #e7243f7b
 def _same_patterns(first: np.ndarray, second: np.ndarray) -> bool:
     first, second = (_unit((values - values.mean(0)).T) for values in (first, second))
-    return bool(np.median((first * second).sum(1)) > 0.97)
+    return bool(np.median((first * second).sum(1)) > 0.998)
 
 
 def _same_run(first: np.ndarray, second: np.ndarray, lag: int) -> bool:
@@ -181,7 +183,7 @@ def _same_run(first: np.ndarray, second: np.ndarray, lag: int) -> bool:
         np.sign(np.fft.rfft(run[:count] * np.hanning(count)[:, None], axis=0))[2:] for run in (first, second)
     )
     together, apart = (np.abs((one * np.roll(other, shift, axis=0).conj()).mean(1)) for shift in (0, 3))
-    return bool(((together > 0.92) & (apart < 0.5)).sum() >= max(4, 0.1 * len(together)))
+    return bool(((together > 0.95) & (apart < 0.5)).sum() >= max(4, 0.1 * len(together)))
 
 
 def _twins(values: np.ndarray, owners: pd.DataFrame) -> pd.DataFrame:
