@@ -7,7 +7,7 @@ __all__ = ['clips', 'targets', 'trial_digests', 'fit_decoder', 'fit', 'with_new_
            'predict', 'identify', 'semantic_part', 'embeddings', 'render', 'reconstruct', 'CannotSave', 'save', 'Model',
            'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/03_model.ipynb #8393b1bd
+# %% ../nbs/03_model.ipynb #9c62f91c
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
@@ -45,7 +45,8 @@ from .decoders.decoder import ClassMeans, Decoder
 from .decoders.labels import Labeller, Rows, labeller_for
 from .decoders.mindcine import MindCineDecoder
 from .decoders.retrieval import Candidates, Identifier, learn_features, weigh_terms, with_retrieval
-from .generate.generator import Generator, NoGenerator
+from .generate.choosing import Audition, Chosen, fit_generator
+from .generate.generator import Drawn, Generator, NoGenerator, draw_samples
 from .models.autoencoders import VideoAutoencoder
 from .models.backbones import BACKBONES
 from mindcine.parts import (
@@ -228,7 +229,24 @@ def _train_decoders(
             model.signals(imagined), goals, imagined.tuning_folds(model.settings)
         )
 
-# %% ../nbs/03_model.ipynb #4e153b7a
+# %% ../nbs/03_model.ipynb #270ad135
+def _train_generator(model: "Model", seen: Trials, targets: Targets) -> None:
+    def make(chosen: Chosen) -> Generator:
+        return make_generator(model.layout.model_copy(update={"chosen": chosen}), settings)
+
+    settings, clips, held = model.settings, model.clips(seen), None
+    if (prediction := model.decoder.held_out_prediction(model.bases)) and not model.autoencoder:
+        if twin := model.identifier.held_out:
+            prediction = replace(prediction, response=twin.response, likelihood=twin.likelihood)
+        held = Audition(
+            prediction, seen.tuning_folds(settings)[0][1], clips, model.codec, settings.patch_model
+        )
+    choice = fit_generator(make, settings, targets, clips, held)
+    parts = {name: getattr(model, name) for name in _parts(model)._modules} | {"generator": choice.generator}
+    _build(model, settings, model.layout.model_copy(update={"chosen": choice.chosen}), parts)
+    model.curves, model.notes = model.curves | choice.curves, model.notes | dict(choice.notes)
+
+# %% ../nbs/03_model.ipynb #0e7b4cef
 def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
     "The first three steps. Returns the fourth."
     settings, loaded = trials.resolve(self.overrides), trials.resolve()
@@ -259,11 +277,12 @@ def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
         if self.autoencoder:
             self.curves["video autoencoder"] = self.autoencoder.history
 
-    def fit_generator() -> None:
+    def last_step() -> None:
         with timed(self.seconds, "train"):
-            self.curves |= self.generator.fit(targets.distinct) if targets else {}
+            if targets:
+                _train_generator(self, training.seen, targets)
 
-    return fit_generator
+    return last_step
 
 # %% ../nbs/03_model.ipynb #f46825da
 def fit(self: _Model, trials: Trials) -> _Model:
@@ -404,7 +423,7 @@ def identify(
     clips = Clips.of_files(candidates, times, self.settings.size)
     return _scores_of(self, trials, signals, clips)[:, clips.of_trial]
 
-# %% ../nbs/03_model.ipynb #1c524f74
+# %% ../nbs/03_model.ipynb #1499cc44
 def semantic_part(self: "Model", prediction: Prediction) -> Prediction:
     "What labels and confidence are read from: the condition, unless this model does not predict one."
     published_fluxbrain = not (MODALITIES[self.layout.window.modality].over_time or self.settings.linear_path)
@@ -444,6 +463,20 @@ def _notes(model: "Model") -> dict[str, str]:
     return model.notes | {heading: text for notes in of_parts for heading, text in notes.items()}
 
 
+def _no_signal(model: "Model") -> Prediction:
+    "The mean of the training targets, as the prediction for one trial."
+    layout, bases = model.layout, model.bases
+    latents = (
+        bases.latents.mean.cpu().view(layout.latent_shape).expand(1, layout.frames, *layout.latent_shape)
+    )
+    if model.autoencoder is not None and model.settings.samples > 1:
+        latents = model.codec.encode_clips(model.autoencoder.frames(latents))
+    condition = (
+        bases.condition.mean.cpu().view(1, *layout.condition_shape) if layout.condition_shape else None
+    )
+    return Prediction(latents, condition)
+
+
 def render(self: "Model", prediction: Prediction, generate: bool = True) -> Videos:
     "The videos for any prediction. Unless they are to be generated, they are the coarse ones."
     _parts(self).to(device()).eval()
@@ -456,10 +489,11 @@ def render(self: "Model", prediction: Prediction, generate: bool = True) -> Vide
         assert prediction.classes is not None
         frames = np.empty((len(prediction), 0, *settings.size[::-1], 3), np.uint8)
         confidence = prediction.classes.max(1).values.numpy()
-    if generate and not isinstance(self.generator, NoGenerator):
-        coarse, frames = frames, self.codec.frames(self.generator.refine(prediction))
+    drawn = Drawn(frames)
+    if generate and self.layout.frames and not isinstance(self.generator, NoGenerator):
+        coarse, drawn = frames, draw_samples(self.generator, prediction, _no_signal(self), self.codec)
     return Videos(
-        frames,
+        drawn.frames,
         settings.fps,
         coarse,
         _labels(self, prediction),
@@ -467,6 +501,8 @@ def render(self: "Model", prediction: Prediction, generate: bool = True) -> Vide
         settings,
         self.classes,
         probabilities=_probabilities(self, prediction),
+        samples=drawn.samples,
+        unsteered=drawn.unsteered,
         notes=_notes(self),
         embeddings=embeddings,
         fitted_with=[frozen["name"] for frozen in self.frozen.values()],
@@ -497,7 +533,7 @@ def reconstruct(self: "Model", trials: Trials, generate: bool = True) -> Videos:
         identify=partial(_scores_of, self, trials, signals) if self.layout.frames else None,
     )
 
-# %% ../nbs/03_model.ipynb #d86ff6a1
+# %% ../nbs/03_model.ipynb #c0a57b4f
 class CannotSave(InputError):
     "A part keeps some of what it learned outside its weights and buffers."
 
@@ -506,7 +542,7 @@ def _require_whole_copy(model: "Model") -> None:
     def outputs(model: Model) -> list[Tensor]:
         _parts(model).to(device()).eval()
         prediction = model.decoder.predict(signals, model.bases)
-        drawn = model.generator.refine(prediction) if model.layout.frames else None
+        drawn = torch.tensor(model.generator.draw(prediction, model.codec)) if model.layout.frames else None
         return [values for values in (*vars(prediction).values(), drawn) if isinstance(values, Tensor)]
 
     window = model.layout.window
@@ -601,7 +637,7 @@ class FluxBrain(Model):
 
     over_time = False
 
-# %% ../nbs/03_model.ipynb #47bc8feb
+# %% ../nbs/03_model.ipynb #804ed35f
 _SAMPLING_SETTINGS = (
     *SamplerSettings.model_fields,
     "seed",
@@ -610,6 +646,7 @@ _SAMPLING_SETTINGS = (
     "codec",
     "feature_model",
     "video_model",
+    "patch_model",
     "motion_model",
 )
 

@@ -6,7 +6,7 @@
 __all__ = ['DECODERS', 'GENERATORS', 'REGISTRIES', 'make_codec', 'make_decoder', 'make_generator', 'own_parts', 'generator_class',
            'gather_models', 'checked_encoder_shape', 'with_recorded_models']
 
-# %% ../nbs/01_parts.ipynb #9c60eb6f
+# %% ../nbs/01_parts.ipynb #0a6e1a23
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -24,8 +24,10 @@ from .decoders.fluxbrain import VoxelDecoder, fluxbrain_decoder
 from .decoders.mindcine import MindCineDecoder
 from .decoders.ridge import RidgeDecoder
 from .generate.animatediff import AnimateDiffGenerator
-from .generate.generator import Generator, NoGenerator
+from .generate.choosing import Undecided
+from .generate.generator import DiffusionGenerator, Generator, NoGenerator
 from .generate.light import LightGenerator
+from .generate.natural import NaturalGenerator
 from .models.backbones import Shape
 from .models.foundation import encoder_shape, encoder_weights
 from .models.semantic import ENCODERS
@@ -35,14 +37,16 @@ from .targets.codec import Codec, LinearCodec, VaeCodec
 from .targets.frozen import fetch_models, find_model, name_of_version
 from .targets.targets import target_models
 
-# %% ../nbs/01_parts.ipynb #6c8efbb9
+# %% ../nbs/01_parts.ipynb #e08f980b
 DECODERS: dict[str, dict[str, Callable[[Layout, DecoderSettings], Decoder]]] = {
     "eeg": {"mindcine": MindCineDecoder, "ridge": RidgeDecoder},
     "fmri": {"fluxbrain": fluxbrain_decoder, "ridge": VoxelDecoder},
 }
 GENERATORS: dict[str, Callable[[Layout, GeneratorSettings], Generator]] = {
     "none": NoGenerator,
+    "auto": Undecided,
     "light": LightGenerator,
+    "natural": NaturalGenerator,
     "animatediff": AnimateDiffGenerator,
 }
 
@@ -58,6 +62,10 @@ def make_decoder(layout: Layout, settings: Settings) -> Decoder:
 
 
 def make_generator(layout: Layout, settings: Settings) -> Generator:
+    left_open = {
+        key: value for key, value in layout.chosen.items() if getattr(settings, key) in (None, "auto")
+    }
+    settings = settings.model_copy(update=left_open)
     with seeded(settings.seed):
         in_codec_space = layout.model_copy(update={"latent_shape": layout.codec_shape or layout.latent_shape})
         return choose("generator", settings.generator, GENERATORS)(
@@ -80,7 +88,7 @@ def own_parts(settings: Settings) -> dict[tuple[str, str], Any]:
     entries = {(kind, name): REGISTRIES[kind].get(name) for kind, name in names.items()}
     return {place: entry for place, entry in entries.items() if entry and entry not in _BUILT_IN}
 
-# %% ../nbs/01_parts.ipynb #a40baa1c
+# %% ../nbs/01_parts.ipynb #595cdfd4
 def generator_class(settings: Settings) -> type[Generator]:
     "What declares the generator's needs. An entry that is a plain function has the default ones."
     entry = choose("generator", settings.generator, GENERATORS)
@@ -110,6 +118,8 @@ def gather_models(
     )
     if encodes and (weights := encoder_weights(settings)):
         names["encoder"] = weights
+    if issubclass(generator, DiffusionGenerator) and None in (settings.strength, settings.guidance):
+        names |= Undecided.models(settings)  # Which compares the held-out videos.
     for part in own_parts(settings).values():
         names |= part.models(settings.only(Settings)) if hasattr(part, "models") else {}
     frames = len(frame_times(training.duration, settings.fps))

@@ -22,7 +22,7 @@ from .data.trials import Trials
 from .models.backbones import BACKBONES
 from .parts import generator_class, own_parts
 
-# %% ../nbs/02_unused.ipynb #70117ff1
+# %% ../nbs/02_unused.ipynb #2b2c12e1
 _Rule = tuple[bool, str, str]  # Whether it holds, the settings that are then idle, and why.
 
 _OF_GENERATOR = " ".join(
@@ -43,10 +43,19 @@ def _idle_by_settings(settings: Settings) -> Iterator[_Rule]:
     if "generator" not in own:
         yield generator == "none", _OF_GENERATOR, "generator = none"
         yield (
-            generator == "light",
-            "video_model motion_model motion_frames lora_rank offload",
-            "generator = light",
+            generator in ("auto", "light", "natural"),
+            "video_model motion_model motion_frames lora_rank offload prompt_guidance",
+            f"generator = {generator}",
         )
+        of_training = "generator_steps generator_learning_rate generator_batch generator_width"
+        yield generator == "natural", f"{of_training} condition_gain", "generator = natural"
+        one_sample = generator in ("light", "animatediff") and settings.samples == 1
+        yield one_sample, "steering", "samples = 1"
+        all_given = generator in ("light", "animatediff") and None not in (
+            settings.strength,
+            settings.guidance,
+        )
+        yield all_given, "patch_model", "strength and guidance are both given"
         yield generator == "animatediff", "generator_width", "generator = animatediff"
         frozen = generator == "animatediff" and not settings.lora_rank
         yield frozen, "generator_steps generator_learning_rate", "lora_rank = 0"

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['prepare_demo', 'demo_study']
 
-# %% ../../nbs/runs/05_demos.ipynb #42913be3
+# %% ../../nbs/runs/05_demos.ipynb #51c73b30
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,10 @@ from ..data.examples import write_flicker, write_scenes
 from ..data.simulated_imagery import write_imagery
 from .folder import RECORD, read_record, write_record
 
-# %% ../../nbs/runs/05_demos.ipynb #81cec9a0
+# %% ../../nbs/runs/05_demos.ipynb #33e45d24
 _WRITERS: dict[str, Callable[[Path], Path]] = {
     "flicker": write_flicker,
-    "scenes": write_scenes,
+    "scenes": partial(write_scenes, with_views=True),
     "minds-eye": write_imagery,
 }
 

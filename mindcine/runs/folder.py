@@ -89,8 +89,15 @@ def memory_explained() -> Iterator[None]:
         advice = "Free some, or lower generator_batch or batch_size, or set offload = true."
         raise Stopped(f"Ran out of memory. {advice}") from error
 
-# %% ../../nbs/runs/00_folder.ipynb #5f9c361a
-_FORMAT_1_DEFAULTS = {"after": "0.0", "lowpass": "40.0", "notch": "", "resample": "120.0"}
+# %% ../../nbs/runs/00_folder.ipynb #8699d94d
+_FORMAT_1_DEFAULTS = {
+    "after": "0.0",
+    "lowpass": "40.0",
+    "notch": "",
+    "resample": "120.0",
+    "generator": "light",
+    "strength": "0.5",
+}
 
 
 def _recorded_settings(
