@@ -82,9 +82,10 @@ def _idle_by_settings(settings: Settings) -> Iterator[_Rule]:
         yield encoder != "mlp", "mlp_widths", f"encoder = {encoder}"
         yield encoder not in BACKBONES, _OF_FOUNDATION, f"encoder = {encoder}"
 
-# %% ../nbs/02_unused.ipynb #afd96d8f
+# %% ../nbs/02_unused.ipynb #bc4970e0
 _OF_SENSORS = (
-    "channels exclude_channels skip_bad_spans reference notch highpass lowpass before after resample baseline"
+    "channels exclude_channels skip_bad_spans reference notch "
+    "highpass lowpass power_lowpass before after resample baseline"
 )
 _OF_SENSOR_FILES = "sampling_rate unit channel_names montage trigger_channel"
 _OF_RUNS = "delay detrend confounds tr"

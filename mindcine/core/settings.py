@@ -110,7 +110,7 @@ OWN_SETTINGS: dict[
     str, bool | int | float | str
 ] = {}  # Those that users' own parts add, with their defaults.
 
-# %% ../../nbs/core/03_settings.ipynb #171a3d76
+# %% ../../nbs/core/03_settings.ipynb #91dd472b
 class StudySettings(Group):
     "How a study is read."
 
@@ -152,6 +152,7 @@ class CleaningSettings(Group):
     notch: _List[PositiveFloat]
     highpass: _Optional[NonNegativeFloat]
     lowpass: _Optional[PositiveFloat]
+    power_lowpass: PositiveFloat
     before: Annotated[float, Field(ge=0, le=60)]
     after: _Optional[Annotated[float, Field(ge=0, le=60)]]
     resample: _Optional[Annotated[float, Field(ge=1, le=20_000)]]
