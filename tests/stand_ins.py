@@ -114,6 +114,10 @@ def write_vit(folder: Path) -> None:
     transformers.ViTImageProcessorPil(size=_SQUARE).save_pretrained(folder)
 
 
+def write_dinov2(folder: Path) -> None:
+    transformers.Dinov2Model(transformers.Dinov2Config(image_size=56, **_TINY)).save_pretrained(folder)
+
+
 def write_resnet(folder: Path) -> None:
     import timm
     from timm.models._hub import save_for_hf
@@ -143,7 +147,7 @@ def write_stable_diffusion(folder: Path, full: bool = False) -> None:
         attention_head_dim=2,
     )
     diffusers.UNet2DConditionModel(
-        **dict(cross_attention_dim=768) if full else blocks | sizes
+        sample_size=64, **dict(cross_attention_dim=768) if full else blocks | sizes
     ).save_pretrained(folder / "unet")
     vocabulary = _vocabulary("<|startoftext|>", "<|endoftext|>", suffixes=("", "</w>"))
     real = dict(hidden_size=768, intermediate_size=3072, num_attention_heads=12)
@@ -222,6 +226,7 @@ def write_stand_ins(folder: Path) -> dict[str, str]:
         "motion_model": write_motion_adapter,
         "video_classifier": write_videomae,
         "feature_model": write_resnet,
+        "patch_model": write_dinov2,
         "frame_classifier": write_vit,
     }
     settings = {key: str(folder / f"random-weights-{key}") for key in writers}

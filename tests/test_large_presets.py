@@ -198,7 +198,7 @@ def test_random_weights_are_used_only_on_request_and_called_random(tiny, study, 
 
 def test_the_stand_ins_are_distinct_and_laid_out_like_the_real_models(stand_ins):
     folders = {path for path in stand_ins.values() if "random-weights" in str(path)}
-    assert len({find_model(path).version for path in folders}) == len(folders) == 9
+    assert len({find_model(path).version for path in folders}) == len(folders) == 10
     parts = {path.name for path in Path(stand_ins["video_model"]).iterdir()}
     assert parts == {"unet", "text_encoder", "tokenizer", "scheduler"}
 

@@ -77,7 +77,7 @@ def require_gpu(number: int = 0) -> None:
             f"{_build_to_install()}. To run on CPUs, set gpus = 0."
         ) from None
 
-# %% ../../nbs/core/05_tensors.ipynb #2c771233
+# %% ../../nbs/core/05_tensors.ipynb #bd71382f
 @torch.no_grad()
 def in_batches(
     function: Callable[..., Tensor],
@@ -93,7 +93,8 @@ def in_batches(
         return function(*(tensor.to(device()) for tensor in batch)).cpu()
 
     total, results = len(inputs[0]), []
-    for start in progress(range(0, total, size), name):
+    starts = range(0, total, size)
+    for start in progress(starts, name) if name else starts:
         rows = torch.arange(start, start + size).clamp(max=total - 1)
         batch = [tensor[rows] for tensor in inputs]
         result = kept(partial(apply, batch), keep, batch, share=share) if keep else apply(batch)

@@ -20,7 +20,7 @@ from ..data.stimuli import Clips
 from .embednet import Readout, hidden_layers
 from ..targets.codec import Codec, as_frames, as_pixels
 
-# %% ../../nbs/models/08_autoencoders.ipynb #6ecb1680
+# %% ../../nbs/models/08_autoencoders.ipynb #49176776
 _CHANNELS = (3, 16, 32, 64, 128)
 
 
@@ -41,7 +41,7 @@ class _Streamed(nn.Module):
         return self.network, self.clips.digests
 
     def forward(self, batch: Batch) -> Tensor:
-        frames = np.stack([self.clips[clip][frame] for clip, frame in batch["places"].tolist()])
+        frames = np.stack([self.clips.frame(*place) for place in batch["places"].tolist()])
         return self.network({"frames": torch.from_numpy(frames).to(device())})
 
 # %% ../../nbs/models/08_autoencoders.ipynb #9f9b6aa5
