@@ -13,7 +13,7 @@ from mindcine.datasets.inspection import inspect_study
 from mindcine.metrics.design import design_of
 from mindcine.models.backbones import GRAM_CHANNELS
 from mindcine.models.foundation import channel_matrix
-from mindcine.report.model_plots import scalp_positions
+from mindcine.report.map_plots import scalp_positions
 
 NAMES = ["O1", "O2", "T7", "Fz"]
 ROWS = {"onset": 2.5 + 2 * np.arange(12), "duration": 1, "stimulus": "a.png"}

@@ -31,7 +31,7 @@ def _counted_losses(counter: np.ndarray, timed: bool) -> np.ndarray:
     lost[1:] = np.round(skipped.clip(min=0) if timed else skipped % period)
     return lost
 
-# %% ../../nbs/recordings/01_clocks.ipynb #c630d6fa
+# %% ../../nbs/recordings/01_clocks.ipynb #ac9cf676
 LONGEST_BRIDGE = 0.04  # Seconds.
 
 
@@ -39,7 +39,8 @@ def measured_rate(seconds: np.ndarray, places: np.ndarray | None = None) -> floa
     "The samples per second that timestamps show, whatever was lost between them."
     steps = np.diff(seconds)
     even = steps[np.abs(steps - np.median(steps)) <= 0.51 * np.median(steps)]
-    if len(even) > 0.8 * len(steps) and even.sum() > 0.5 * steps.sum() > 0:
+    in_bursts = np.quantile(steps, 0.001) < 0.49 * np.median(steps)
+    if not in_bursts and even.sum() > 0.5 * steps.sum() > 0:
         return float(1 / even.mean())
     places, span = np.arange(len(seconds)) if places is None else places, min(1024, max(1, len(seconds) // 4))
     with np.errstate(divide="ignore"):
