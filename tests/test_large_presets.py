@@ -134,7 +134,7 @@ def test_an_ablation_changes_only_its_own_part(tiny, small_study):
 
 
 def test_every_missing_model_is_named_before_any_work(tiny, study, tmp_path, monkeypatch):
-    monkeypatch.setattr("mindcine.model.compute_targets", None)
+    monkeypatch.setattr("mindcine.fitting.compute_targets", None)
     absent = dict(depth_model="./no/depth/here", motion_model="./no/motion/here")
     with pytest.raises(mindcine.InputError, match=r"no/depth/here, \./no/motion/here"):
         mindcine.run(study, tmp_path / "run", **in_use(study, tiny | absent))
