@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Prediction', 'Window', 'Layout']
 
-# %% ../../nbs/core/06_prediction.ipynb #061fce5f
-from dataclasses import dataclass
+# %% ../../nbs/core/06_prediction.ipynb #43c45c73
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
-# %% ../../nbs/core/06_prediction.ipynb #0f5297ee
+# %% ../../nbs/core/06_prediction.ipynb #96647a6e
 @dataclass(frozen=True)
 class Prediction:
     "Coarse latents and, where a generator will use it, a semantic condition for each trial."
@@ -25,6 +25,11 @@ class Prediction:
 
     def __len__(self) -> int:
         return len(self.latents)
+
+    def __getitem__(self, rows: slice) -> "Prediction":
+        return replace(
+            self, **{name: part[rows] for name, part in vars(self).items() if isinstance(part, Tensor)}
+        )
 
     def summary(self) -> Tensor:
         "One vector a trial: its condition, or its latents if there is none."

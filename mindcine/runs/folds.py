@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['cross_validate']
 
-# %% ../../nbs/runs/03_folds.ipynb #934db48e
+# %% ../../nbs/runs/03_folds.ipynb #b4a795e6
 from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
 from ..core.progress import each_warning_once, progress, warnings_so_far
 from ..data.trials import Trials
+from ..fitting import fit_decoder
 from ..metrics.evaluation import Tested, evaluate_together
 from ..metrics.scores import Scores
-from ..model import Model, fit_decoder
+from ..model import Model
 
 # %% ../../nbs/runs/03_folds.ipynb #e82e7629
 @each_warning_once()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Fit', 'fetch_models_of_run', 'splits_of', 'run_stages', 'read_scores', 'run']
 
-# %% ../../nbs/runs/02_run.ipynb #4c8834e0
+# %% ../../nbs/runs/02_run.ipynb #169a5ca9
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -28,10 +28,11 @@ from ..data.stimuli import Clips, frame_times
 from ..data.trials import Trials, trainable
 from ..datasets.studies import load
 from ..extra_controls import extra_controls
+from ..fitting import fit_decoder
 from ..metrics.classifiers import classifier_names
 from ..metrics.evaluation import Tested, evaluate_together
 from ..metrics.scores import Scores
-from ..model import CannotSave, Model, fit_decoder, load_model
+from ..model import CannotSave, Model, load_model
 from ..parts import gather_models
 from mindcine.runs.folder import (
     RECORD,
@@ -124,7 +125,7 @@ def _report(
     fitted = [Fitted(model, part.trials, part.videos) for model, part in zip(models, parts, strict=True)]
     write_report(folder.path, fitted, scores, pending)
 
-# %% ../../nbs/runs/02_run.ipynb #904d3e8a
+# %% ../../nbs/runs/02_run.ipynb #158474c2
 def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: dict[str, float]) -> Scores:
     "All of a run, with the models that `fit` makes of each split's training trials."
     out, settings = folder.path, folder.settings
@@ -166,6 +167,9 @@ def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: d
     with timed(seconds, "generate"):
         if generates:
             log.info(f"Reconstructing {sum(len(split.test) for split in splits)} test trials")
+            ridges = (
+                list(map(_ridge, models, splits)) if settings.extra_controls else ridges
+            )  # For the generator.
             parts = [_tested(*each, generate=True) for each in zip(models, ridges, splits, strict=True)]
         save_videos(out, [part.videos for part in parts])
     with timed(seconds, "evaluate"):
