@@ -39,14 +39,14 @@ def write_model(folder: Path, description: Mapping[str, Any], weights: Mapping[s
         }
         (draft / _DESCRIPTION).write_text(json.dumps(stamp | dict(description), indent=1), encoding="utf-8")
 
-# %% ../../nbs/core/10_storage.ipynb #b3d00d81
+# %% ../../nbs/core/10_storage.ipynb #06d6c808
 def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
     settings, layout = description["settings"], description["layout"]
     layout["window"]["modality"] = settings["modality"] = "fmri" if layout["window"]["voxels"] else "eeg"
     layout["separate_spaces"] = settings["image_model"] != settings["text_model"]
     settings |= {"feature_model": "", "simulated": str("simulated" in settings["description"].lower())}
     settings["artefacts"], settings["motion_frames"] = "false", ""
-    settings |= {"steering": "false", "prompt_guidance": "1", "condition_gain": "1"}
+    settings |= {"samples": "1", "steering": "false", "prompt_guidance": "1", "condition_gain": "1"}
     return description | {"trained_rows": [], "notes": {}}
 
 

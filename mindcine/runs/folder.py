@@ -89,14 +89,10 @@ def memory_explained() -> Iterator[None]:
         advice = "Free some, or lower generator_batch or batch_size, or set offload = true."
         raise Stopped(f"Ran out of memory. {advice}") from error
 
-# %% ../../nbs/runs/00_folder.ipynb #8699d94d
+# %% ../../nbs/runs/00_folder.ipynb #c27044a5
 _FORMAT_1_DEFAULTS = {
-    "after": "0.0",
-    "lowpass": "40.0",
-    "notch": "",
-    "resample": "120.0",
-    "generator": "light",
-    "strength": "0.5",
+    *("after=0.0", "lowpass=40.0", "notch=", "resample=120.0", "generator=light"),
+    *("strength=0.5", "strength=0.8", "guidance=7.5", "sampling_steps=25"),
 }
 
 
@@ -106,7 +102,9 @@ def _recorded_settings(
     recorded, usual = record["settings"], resolve_settings({"preset": now["preset"]}).as_text()
     if "format" not in record:
         recorded = {
-            key: text for key, text in recorded.items() if key in asked or text != _FORMAT_1_DEFAULTS.get(key)
+            key: text
+            for key, text in recorded.items()
+            if key in asked or f"{key}={text}" not in _FORMAT_1_DEFAULTS
         }
     return {key: recorded.get(key, usual.get(key, "") if key in asked else now[key]) for key in now}
 
