@@ -21,7 +21,7 @@ from ..core.basis import Basis
 from ..core.tensors import Fitted
 from ..core.training import Fold
 
-# %% ../../nbs/linear/00_encoding.ipynb #426e4c3e
+# %% ../../nbs/linear/00_encoding.ipynb #175e8a0a
 _RATIOS = torch.cat([torch.zeros(1), torch.logspace(-2, 1.5, 12)])
 _MOST_FEATURES = 256
 
@@ -35,23 +35,27 @@ def standardised(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 @dataclass(frozen=True)
 class Responses:
-    evidence: Tensor  # (voxels,), the log likelihood ratio of the best s against 0.
-    trust: (
-        Tensor  # (rank, voxels), from 0 to 1: how much of a voxel along each eigenvector is taken as signal.
-    )
+    likelihood: Tensor  # (ratios, voxels), the log likelihood of each s.
+    trust: Tensor  # (rank, voxels), from 0 to 1: how much of a voxel along each eigenvector is signal.
     weights: Tensor  # (rank, voxels), so that the eigenvectors times these are the expected response.
     noise: Tensor  # (voxels,), a standard deviation.
 
+    @property
+    def evidence(self) -> Tensor:
+        return self.likelihood.max(0).values - self.likelihood[0]
 
-def fit_responses(along: Tensor, squares: Tensor, eigenvalues: Tensor, rows: int) -> Responses:
+
+def fit_responses(
+    along: Tensor, squares: Tensor, eigenvalues: Tensor, rows: int, log_prior: Tensor | float = 0
+) -> Responses:
     "From voxels `along` the eigenvectors of K, as `(rank, voxels)`, and each voxel's whole sum of `squares`."
     variances = 1 + _RATIOS[:, None] * eigenvalues
     unexplained = (squares - along.square().sum(0)).clamp(min=0)
     scaled = ((1 / variances) @ along.square() + unexplained).clamp(min=1e-6)
     likelihood = -((rows - 1) * scaled.log() + variances.log().sum(1, keepdim=True)) / 2
-    posterior = likelihood.softmax(0)
+    posterior = (likelihood + log_prior).softmax(0)
     trust, noise = (1 - 1 / variances).T @ posterior, ((posterior * scaled).sum(0) / (rows - 1)).sqrt()
-    return Responses(likelihood.max(0).values - likelihood[0], trust, trust * along, noise)
+    return Responses(likelihood, trust, trust * along, noise)
 
 
 class EncodingModel:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TrialVectors', 'Encoding', 'Likelihood', 'tuned', 'FeatureSummary', 'SubjectFilter', 'StimulusLikelihood']
 
-# %% ../../nbs/linear/06_likelihood.ipynb #2986e0f2
+# %% ../../nbs/linear/06_likelihood.ipynb #4901e0bc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ..core.basis import Basis, leading_directions
 from ..core.prediction import Layout, Window
 from ..core.tensors import Fitted
-from .encoding import fit_responses, standardised, without_shared_noise
+from .encoding import Responses, fit_responses, standardised, without_shared_noise
 from .feature_space import FeatureSpace, Recorded, evenly
 from ..models.embednet import Whitener, whole_trial
 from ..recordings.modality import MODALITIES
@@ -51,8 +51,8 @@ class TrialVectors(nn.Module):
     def forward(self, signals: Tensor) -> Tensor:
         return (self.bins(self.whitener(signals)) if self.over_time else signals).flatten(1)
 
-# %% ../../nbs/linear/06_likelihood.ipynb #26c74739
-_MOST_DIRECTIONS, _MOST_FOR_NOISE = 256, 4096
+# %% ../../nbs/linear/06_likelihood.ipynb #ab6e2bcc
+_MOST_DIRECTIONS, _MOST_FOR_NOISE, _MOST_FOR_PRIOR = 256, 4096, 2048
 
 
 class Encoding:
@@ -61,33 +61,49 @@ class Encoding:
     def __init__(
         self, recorded: Recorded, rows: Tensor, coordinates: Tensor, most_values: int | None
     ) -> None:
-        self.columns = recorded.responsive(rows, lambda shown: coordinates[shown], most_values)
-        self.shown, self.counts, means = recorded.by_stimulus(rows, self.columns)
-        sample = evenly(rows, _MOST_FOR_NOISE)
-        values, sample_mean, gain = standardised(recorded.values[sample[:, None], self.columns])
-        self.mean, self.centre = (self.counts @ part / len(rows) for part in (means, coordinates[self.shown]))
+        self.shown, self.counts = recorded.stimulus[rows].unique(return_counts=True)
+        self.centre = self.counts / len(rows) @ coordinates[self.shown]
+        root, sample = (
+            self.counts.sqrt()[:, None],
+            evenly(rows, _MOST_FOR_NOISE),
+        )  # A stimulus counts once a trial.
+        eigenvalues, axes, to_axes = _principal_axes(root * (coordinates[self.shown] - self.centre))
+        eigenvalues = len(rows) * eigenvalues / eigenvalues.sum()
 
-        # A stimulus's row counts as often as it was shown.
-        root = self.counts.sqrt()[:, None]
-        stimuli, means = (
-            root * (coordinates[self.shown] - self.centre),
-            means.sub_(self.mean).mul_(gain).mul_(root),
-        )
-        eigenvalues, axes, to_axes = _principal_axes(stimuli)
-        squares = values.square().mean(0) * len(rows)
-        fitted = fit_responses(
-            axes.T @ means, squares, len(rows) * eigenvalues / eigenvalues.sum(), len(rows)
-        )
+        def regress(columns: Tensor, log_prior: Tensor | float) -> tuple[Responses, Tensor, Tensor]:
+            "The fit, and the standardised values that it is of: each stimulus's mean, and the sample's trials."
+            means, values = recorded.by_stimulus(rows, columns)[2], recorded.values[sample[:, None], columns]
+            self.mean, self.gain = self.counts / len(rows) @ means, standardised(values)[2]
+            means, values = (part.sub_(self.mean).mul_(self.gain) for part in (means, values))
+            squares = values.square().mean(0) * len(rows)
+            return (
+                fit_responses((root * axes).T @ means, squares, eigenvalues, len(rows), log_prior),
+                means,
+                values,
+            )
+
+        some = evenly(torch.arange(recorded.values.shape[1]), _MOST_FOR_PRIOR)
+        log_prior = _log_prior(regress(some, 0)[0].likelihood)
+        self.columns = recorded.responsive(rows, lambda shown: coordinates[shown], most_values)
+        fitted, means, values = regress(self.columns, log_prior)
 
         own = torch.searchsorted(self.shown, recorded.stimulus[sample])
         leverage = axes[own].square() @ fitted.trust + self.counts[own, None] / len(rows)
-        left_out = means[own] - (means[own] - axes[own] @ fitted.weights) / (1 - leverage).clamp(min=1e-4)
-        errors = values + (sample_mean - self.mean) * gain - left_out / root[own]
+        missed = means[own] - axes[own] / root[own] @ fitted.weights
+        errors = values - means[own] + missed / (1 - leverage).clamp(min=1e-4)
         noise = errors.square().mean(0).sqrt().clamp(min=0.01)
-        self.gain, self.noise = gain / noise, Basis().fit(errors / noise, _MOST_DIRECTIONS)
+        self.gain, self.noise = self.gain / noise, Basis().fit(errors / noise, _MOST_DIRECTIONS)
         self.directions = leading_directions(fitted.weights / noise, _MOST_DIRECTIONS)[1]
         self.weights = to_axes @ (fitted.weights / noise @ self.directions.T)
-        self.means = means.div_(root * noise)  # Of each stimulus, in units of the noise.
+        self.means = means.div_(noise)  # Of each stimulus, in units of the noise.
+
+
+def _log_prior(likelihood: Tensor) -> Tensor:
+    "How common each ratio is, by expectation-maximisation from each value's log `likelihood` of each."
+    log_prior = torch.zeros(len(likelihood), 1)
+    for _ in range(50):
+        log_prior = (likelihood + log_prior).softmax(0).sum(1, keepdim=True).log1p()
+    return log_prior
 
 
 def _principal_axes(stimuli: Tensor) -> tuple[Tensor, Tensor, Tensor]:
