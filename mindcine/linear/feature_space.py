@@ -153,7 +153,7 @@ def _views(
             size = (view.norm() / len(view) ** 0.5).clamp(min=1e-6)
             yield number, matrix / size, view / size
 
-# %% ../../nbs/linear/05_feature_space.ipynb #d3d8516d
+# %% ../../nbs/linear/05_feature_space.ipynb #cbe2c3f4
 _MOST_TO_CHOOSE_BY, _MOST_COORDINATES, _LEADING = 1024, 2048, 256
 
 
@@ -198,7 +198,8 @@ class FeatureSpace:
         kernel = anchors @ weighted.T
         self._root = _root(kernel)
         if len(numbers) < len(features):
-            kernel = torch.cat([self.standard(part) @ weighted.T for part in everything.split(1024)])
+            parts = (features[part].sub_(self.mean).mul_(self.gain) for part in everything.split(1024))
+            kernel = torch.cat([part @ weighted.T for part in parts])
         self.coordinates = torch.linalg.solve_triangular(self._root.T, kernel, upper=True, left=False)
 
     def _choose(
@@ -216,14 +217,8 @@ class FeatureSpace:
         maps = zip(self.metrics, _maps_of(features, self.maps), strict=True)
         return torch.cat([(metric @ values).flatten(1) for metric, values in maps], 1)
 
-    def standard(self, numbers: Tensor) -> Tensor:
-        "These stimuli's features, centred and scaled but not weighted."
-        if len(self._anchors) == len(self.features):
-            return self._anchors[numbers]
-        return self.features[numbers].sub_(self.mean).mul_(self.gain)
-
     def directions(self, weights: Tensor) -> Tensor:
-        "What multiplies any stimulus's `standard` features to give its coordinates times `weights`."
+        "What multiplies any stimulus's features, less `mean` and times `gain`, to give its coordinates times `weights`."
         mixture = torch.linalg.solve_triangular(self._root.T, weights, upper=True)
         return self._weighted(mixture.T @ self._anchors).T
 

@@ -51,7 +51,7 @@ class TrialVectors(nn.Module):
     def forward(self, signals: Tensor) -> Tensor:
         return (self.bins(self.whitener(signals)) if self.over_time else signals).flatten(1)
 
-# %% ../../nbs/linear/06_likelihood.ipynb #ab6e2bcc
+# %% ../../nbs/linear/06_likelihood.ipynb #b5d22458
 _MOST_DIRECTIONS, _MOST_FOR_NOISE, _MOST_FOR_PRIOR = 256, 4096, 2048
 
 
@@ -95,7 +95,6 @@ class Encoding:
         self.gain, self.noise = self.gain / noise, Basis().fit(errors / noise, _MOST_DIRECTIONS)
         self.directions = leading_directions(fitted.weights / noise, _MOST_DIRECTIONS)[1]
         self.weights = to_axes @ (fitted.weights / noise @ self.directions.T)
-        self.means = means.div_(noise)  # Of each stimulus, in units of the noise.
 
 
 def _log_prior(likelihood: Tensor) -> Tensor:
@@ -155,7 +154,7 @@ def tuned(encoding: Encoding, recorded: Recorded, held: Tensor, coordinates: Ten
         }
     return Likelihood(encoding, *min(losses, key=losses.__getitem__))
 
-# %% ../../nbs/linear/06_likelihood.ipynb #14576311
+# %% ../../nbs/linear/06_likelihood.ipynb #a5b549e7
 class FeatureSummary(Fitted):
     "From a stimulus to a few hundred numbers, through the network `feature_model`."
 
@@ -178,11 +177,6 @@ class FeatureSummary(Fitted):
         self.directions = space.directions(weights).bfloat16().contiguous()
         return self
 
-    def standard(self, features: Tensor) -> Tensor:
-        "Centred and scaled. A still picture has no maps of change, so those are taken to be average."
-        there = slice(features.shape[1])
-        return F.pad((features - self.mean[there]) * self.gain[there], (0, len(self.mean) - there.stop))
-
     def features_of(self, pixels: Tensor) -> Tensor:
         "The features of `(batch, frames, 3, height, width)` pixels from -1 to 1, with a gradient."
         frozen, pixels = find_model(self.feature_model), pixels[:, key_frames(pixels.shape[1])]
@@ -190,7 +184,8 @@ class FeatureSummary(Fitted):
         return clip_features(frames, frame_maps(frozen), bool(self.moving) and pixels.shape[1] > 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.standard(features) @ self.directions.float()
+        there = slice(features.shape[1])  # A still picture has no maps of change, so those count as average.
+        return (features - self.mean[there]) * self.gain[there] @ self.directions[there].float()
 
 
 class SubjectFilter(Fitted):
@@ -208,70 +203,46 @@ class SubjectFilter(Fitted):
     def forward(self, signals: Tensor) -> Tensor:
         return (self.vectors(signals)[:, self.columns] - self.mean) @ self.filters @ self.mixing
 
-# %% ../../nbs/linear/06_likelihood.ipynb #6092ed05
-_MOST_DECODED = 128
-
-
-def _shared(matrices: Sequence[Tensor], seen_as: Tensor, most: int) -> tuple[Tensor, Sequence[Tensor]]:
-    "At most `most` columns, and for each of `matrices` the mixture of them that is nearest once `seen_as` is applied."
-    together = torch.cat(list(matrices), 1)
-    mixing = leading_directions(seen_as @ together, most)[1]
-    return together @ mixing.T, mixing.split([matrix.shape[1] for matrix in matrices], 1)
-
-
-def _feature_decoder(encoding: Encoding, filters: Tensor, stimuli: int) -> Tensor:
-    "`(stimuli, rank)`: ridge from the filtered response to any features, as a mixture of the training stimuli's."
-    matched = encoding.means @ filters
-    gram = matched.T @ (encoding.counts[:, None] * matched)
-    penalty = (0.1 * gram.diag().mean() + 1e-12) * torch.eye(len(gram))
-    mixture = torch.linalg.solve(gram + penalty, encoding.counts * matched.T).T
-    return torch.zeros(stimuli, len(gram)).index_copy(0, encoding.shown, mixture)
-
-
+# %% ../../nbs/linear/06_likelihood.ipynb #40396217
 class StimulusLikelihood(Fitted):
     "The log likelihood of any stimulus, given the `response` of a trial of one of several subjects."
 
     precisions: Tensor  # Q, for each subject.
-    decoded: Tensor  # The directions in which features are decoded.
 
     def __init__(self, feature_model: str, layout: Layout, whitening: float) -> None:
-        super().__init__("precisions", "decoded")
-        self.summary, self.decoded = FeatureSummary(feature_model), self.decoded.bfloat16()
+        super().__init__("precisions")
+        self.summary = FeatureSummary(feature_model)
         self.subjects: Any = nn.ModuleList(SubjectFilter(layout.window, whitening) for _ in layout.subjects)
 
     def fit(self, space: FeatureSpace, likelihoods: Sequence[Likelihood]) -> Self:
         "Keep what is needed of one likelihood for each subject."
-        weights, filters, precisions = zip(*(own.parts() for own in likelihoods), strict=True)
-        encodings, everything = [own.encoding for own in likelihoods], torch.arange(len(space.coordinates))
-        shared, to_expected = _shared(weights, space.coordinates, _MOST_DIRECTIONS)
-        decoders = [_feature_decoder(*pair, len(everything)) for pair in zip(encodings, filters, strict=True)]
-        mixture, to_decoded = _shared(decoders, space.coordinates.T, _MOST_DECODED)
-        self.summary.fit(space, shared)
-        decoded = torch.zeros(len(space.mean), mixture.shape[1])
-        for part in everything.split(1024):
-            decoded.addmm_(space.standard(part).T, mixture[part])
-        self.decoded, forms = decoded.bfloat16(), []
-        for number, (subject, encoding) in enumerate(zip(self.subjects, encodings, strict=True)):
-            # The summary is given a last value of 1, which takes off the subject's mean stimulus.
-            expected = torch.cat([to_expected[number], -(encoding.centre @ weights[number])[None]])
-            forms.append(expected @ precisions[number] @ expected.T)
-            subject.columns, subject.mean = encoding.columns, encoding.mean
-            subject.filters = (encoding.gain[:, None] * filters[number]).contiguous()
-            subject.mixing = torch.cat([expected, to_decoded[number]]).T.contiguous()
-        self.precisions = torch.stack(forms)
+        parts = [own.parts() for own in likelihoods]
+        together = torch.cat([weights for weights, *_ in parts], 1)
+        shared = leading_directions(space.coordinates @ together, _MOST_DIRECTIONS)[1]
+        self.summary.fit(space, together @ shared.T)
+        mixings, precisions = shared.split([own.shape[1] for own, *_ in parts], 1), []
+        for subject, own, (weights, filters, precision), mixing in zip(
+            self.subjects, likelihoods, parts, mixings, strict=True
+        ):
+            # A summary is given a last value of 1, which takes off the subject's mean stimulus.
+            mixing = torch.cat([mixing, -(own.encoding.centre @ weights)[None]])
+            precisions.append(mixing @ precision @ mixing.T)
+            subject.columns, subject.mean = own.encoding.columns, own.encoding.mean
+            subject.filters, subject.mixing = own.encoding.gain[:, None] * filters, mixing.T
+        self.precisions = torch.stack(precisions)
         return self
 
     def response(self, signals: Tensor, subject: int) -> Tensor:
-        "`a`, the decoded features, and whose they are. The mean of several gives the mean of their log likelihoods."
+        "`a`, and whose it is. The mean of several gives the mean of their log likelihoods."
         whose = torch.eye(len(self.subjects), device=signals.device)[subject].expand(len(signals), -1)
         return torch.cat([self.subjects[subject](signals), whose], 1)
 
     def _split(self, response: Tensor) -> Sequence[Tensor]:
-        return response.split([self.precisions.shape[1], self.decoded.shape[1], len(self.subjects)], 1)
+        return response.split([self.precisions.shape[1], len(self.subjects)], 1)
 
     def scores(self, response: Tensor, summaries: Tensor) -> Tensor:
         "`(trials, candidates)`"
-        (matched, _, whose), summaries = self._split(response), F.pad(summaries, (0, 1), value=1)
+        (matched, whose), summaries = self._split(response), F.pad(summaries, (0, 1), value=1)
         present = whose.any(0)
         energies = (summaries @ self.precisions[present] * summaries).sum(-1)
         return matched @ summaries.T - whose[:, present] @ energies / 2
@@ -282,18 +253,12 @@ class StimulusLikelihood(Fitted):
 
     def mixture(self, response: Tensor, summaries: Tensor) -> Tensor:
         "`(trials, stimuli)`: times these stimuli's centred features, of any kind, it gives their posterior mean."
-        (matched, _, whose), summaries = self._split(response), F.pad(summaries, (0, 1), value=1)
+        (matched, whose), summaries = self._split(response), F.pad(summaries, (0, 1), value=1)
         mean, precision = summaries.mean(0), torch.tensordot(whose, self.precisions, 1)
         centred = (summaries - mean) / len(summaries)
         system = torch.eye(len(mean), device=mean.device) + precision @ (centred.T @ (summaries - mean))
         return torch.linalg.solve(system, matched - precision @ mean) @ centred.T
 
-    def terms(self, pixels: Tensor, response: Tensor) -> tuple[Tensor, Tensor]:
-        "For each clip of `pixels` and its trial: the log likelihood, and the cosine with the decoded features."
-        features = self.summary.features_of(pixels)
-        decoded = self._split(response)[1] @ self.decoded.float().T
-        cosine = F.cosine_similarity(self.summary.standard(features), decoded)
-        return self.scores(response, self.summary(features)).diagonal(), cosine
-
     def forward(self, pixels: Tensor, response: Tensor) -> Tensor:
-        return self.terms(pixels, response)[0]
+        "`(batch,)`: the log likelihood of each clip of `pixels`, given its own trial."
+        return self.scores(response, self.summarise(pixels)).diagonal()

@@ -32,26 +32,40 @@ from mindcine.targets.embeddings import (
 from .features import FEWEST_STIMULI
 from .frozen import find_model
 
-# %% ../../nbs/targets/04_targets.ipynb #d02ca65e
+# %% ../../nbs/targets/04_targets.ipynb #b9951b29
 @dataclass(frozen=True)
 class Targets:
-    "The perfect prediction for each trial, and its embedding in each modality."
+    "The perfect prediction for each distinct stimulus, and its embedding in each modality."
 
-    truth: Prediction
-    embeddings: dict[str, Tensor]
+    distinct: Prediction
+    distinct_embeddings: dict[str, Tensor]
+    rows: np.ndarray | None = None  # Which of those each trial showed. Otherwise each has its own.
 
     @property
-    def distinct(self) -> Prediction:
-        return self.truth
+    def of_trial(self) -> np.ndarray:
+        return np.arange(len(self.distinct)) if self.rows is None else self.rows
 
     @property
     def first(self) -> np.ndarray:
-        return np.arange(len(self.truth))
+        "The first trial that showed each."
+        return np.unique(self.of_trial, return_index=True)[1]
+
+    @property
+    def truth(self) -> Prediction:
+        "The perfect prediction for each trial."
+        latents, condition = self.distinct.latents, self.distinct.condition
+        return Prediction(latents[self.of_trial], None if condition is None else condition[self.of_trial])
+
+    @property
+    def embeddings(self) -> dict[str, Tensor]:
+        "Each trial's."
+        return {modality: vectors[self.of_trial] for modality, vectors in self.distinct_embeddings.items()}
 
     def with_latents(self, latents: Tensor, clips: Clips) -> "Targets":
-        return replace(self, truth=replace(self.truth, latents=latents[clips.of_trial]))
+        "These targets, with other `latents` for each of `clips`."
+        return replace(self, distinct=replace(self.distinct, latents=latents[clips.of_trial[self.first]]))
 
-
+# %% ../../nbs/targets/04_targets.ipynb #e1704cb2
 def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> dict[str, str]:
     "The name of the model for each job that these training rows call for, given the generator's `condition`."
     several = len(table.drop_duplicates(["stimulus", "stimulus_onset"])) >= FEWEST_STIMULI
@@ -76,7 +90,7 @@ def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> di
     names |= dict(depth=settings.depth_model, condition=settings.video_model)
     return features | {job: name for job, name in names.items() if name and job in jobs}
 
-
+# %% ../../nbs/targets/04_targets.ipynb #27074a7c
 def _captions(
     table: pd.DataFrame, keyframes: list[np.ndarray], names: Mapping[str, str], offload: bool
 ) -> list[str]:
@@ -96,12 +110,20 @@ def compute_targets(
     table: pd.DataFrame, clips: Clips, codec: Codec, names: Mapping[str, str], settings: Settings
 ) -> Targets:
     "The targets of the trials in `table`, which showed `clips`, from the models of `target_models`."
-    latents = codec.latents(clips)[clips.of_trial]
+    rows = (
+        table.assign(clip=clips.of_trial)
+        .groupby(["clip", "caption", "label"], sort=False)
+        .ngroup()
+        .to_numpy()
+    )
+    first = np.unique(rows, return_index=True)[1]
+    table, shown = table.iloc[first], clips.of_trial[first]
+    latents = codec.latents(clips)[shown]
     if not names.keys() & {"text", "image", "condition"}:
-        return Targets(Prediction(latents), {})
+        return Targets(Prediction(latents), {}, rows)
     keyframes, embeddings = [keyframe(clip) for clip in clips], {}
     captions = (
-        _captions(table, [keyframes[clip] for clip in clips.of_trial], names, settings.offload)
+        _captions(table, [keyframes[clip] for clip in shown], names, settings.offload)
         if names.keys() & {"text", "condition"}
         else []
     )
@@ -112,7 +134,7 @@ def compute_targets(
         pictures["depth"] = depth_maps(keyframes, find_model(names["depth"]))
     for modality, frames in pictures.items():
         embeddings[modality] = image_embeddings(frames, find_model(names["image"]), settings.image_size)[
-            clips.of_trial
+            shown
         ]
 
     if "condition" in names:
@@ -123,9 +145,10 @@ def compute_targets(
     return Targets(
         Prediction(latents, condition),
         {key: value for key, value in embeddings.items() if key in settings.modalities},
+        rows,
     )
 
-# %% ../../nbs/targets/04_targets.ipynb #dc9c9aeb
+# %% ../../nbs/targets/04_targets.ipynb #76d4e520
 class TargetBases(nn.Module):
     "Turns targets into coordinates for a decoder to fit, and its output back into a `Prediction`."
 
@@ -134,7 +157,7 @@ class TargetBases(nn.Module):
         self.latents, self.condition = Basis(), Basis()
 
     def fit(self, targets: Targets, window: Window, settings: Settings) -> Layout:
-        latents, condition = targets.truth.latents, targets.truth.condition
+        latents, condition = targets.distinct.latents, targets.distinct.condition
         self.latents.fit(latents.flatten(2).flatten(0, 1), settings.latent_rank)
         if condition is not None:
             self.condition.fit(condition.flatten(1), settings.condition_rank)
@@ -146,17 +169,19 @@ class TargetBases(nn.Module):
             condition_shape=() if condition is None else condition.shape[1:],
             condition_rank=self.condition.rank,
             separate_spaces=settings.image_model != settings.text_model,
-            embedding_sizes={modality: vectors.shape[1] for modality, vectors in targets.embeddings.items()},
+            embedding_sizes={
+                modality: vectors.shape[1] for modality, vectors in targets.distinct_embeddings.items()
+            },
         )
 
     def goals(self, targets: Targets) -> dict[str, Tensor]:
-        "The embeddings, with `latents` and `condition` as coordinates and `..._outside` as what those miss."
-        latents = self.latents.coordinates(targets.truth.latents.flatten(2))
-        goals = targets.embeddings | {"latents": latents.inside, "latents_outside": latents.outside}
-        if targets.truth.condition is not None:
-            condition = self.condition.coordinates(targets.truth.condition.flatten(1))
+        "Each trial's embeddings, with `latents` and `condition` as coordinates and `..._outside` as what those miss."
+        latents = self.latents.coordinates(targets.distinct.latents.flatten(2))
+        goals = targets.distinct_embeddings | {"latents": latents.inside, "latents_outside": latents.outside}
+        if targets.distinct.condition is not None:
+            condition = self.condition.coordinates(targets.distinct.condition.flatten(1))
             goals |= {"condition": condition.inside, "condition_outside": condition.outside}
-        return goals
+        return {name: values[targets.of_trial] for name, values in goals.items()}
 
     def expand_latents(self, coordinates: Tensor, layout: Layout) -> Tensor:
         return self.latents.expand(coordinates).unflatten(-1, layout.latent_shape)
