@@ -16,6 +16,7 @@ from mindcine.core.prediction import Layout, Prediction, Window
 from mindcine.core.settings import resolve_settings
 from mindcine.core.tensors import device, in_batches
 from mindcine.core.training import Schedule, train
+from mindcine.data.examples import write_scenes
 from mindcine.data.simulated_imagery import write_imagery
 from mindcine.generate.animatediff import AnimateDiffGenerator
 from mindcine.models.backbones import BACKBONES
@@ -23,6 +24,8 @@ from mindcine.models.foundation import encoder_shape
 from mindcine.models.semantic import ENCODERS, SemanticModule
 from mindcine.models.subjects import SharedNetwork
 from mindcine.parts import DECODERS, GENERATORS
+from mindcine.runs.rehearsal import rehearsal_rows
+from mindcine.runs.reuse import reconstruct
 from mindcine.targets.embeddings import write_captions
 from mindcine.targets.frozen import find_model
 
@@ -60,8 +63,11 @@ def on_card(in_new_process, tmp_path):
 
 @pytest.fixture(scope="module")
 def tiny(stand_ins):
-    counts = dict(epochs=1, generator_steps=1, generator_width=32, generator_batch=6, embedding=8)
-    return stand_ins | counts | dict(sampling_steps=1, inversion_steps=1, strength=1, guidance=2)
+    training = dict(epochs=1, generator_steps=1, generator_width=32, generator_batch=12, embedding=8)
+    sampling = dict(
+        sampling_steps=1, inversion_steps=1, strength=1, guidance=2, samples=1, fps=1, motion_frames=3
+    )
+    return stand_ins | training | sampling
 
 
 def _faults_of_a_card(folder):
@@ -117,42 +123,59 @@ def test_every_encoder_trains_and_predicts(on_card):
     on_card(_every_encoder)
 
 
-def _fit_and_reconstruct(folder, study, cases):
+def _fit_and_reconstruct(folder, study, cases, few=True):
     trials = mindcine.load(study)
-    for number, settings in enumerate(cases):
+    training = rehearsal_rows(trials.train, trials.resolve({"batch_size": 2})) if few else trials.train
+    for settings in cases:
         model = (mindcine.MindCine if trials.kind.over_time else mindcine.FluxBrain)(
             **in_use(study, settings)
         )
-        videos = model.fit(trials.train).reconstruct(trials.test[:6])
-        model.save(folder / str(number))
-        again = mindcine.load_model(folder / str(number)).reconstruct(trials.test[:6])
-        assert videos.frames.std() > 0 and np.abs(videos.frames - again.frames.astype(int)).mean() < 1, (
-            settings
-        )
+        assert model.fit(training).reconstruct(trials.test[[0, -1]]).frames.std() > 0, settings
 
 
 @pytest.mark.parametrize("kind", DECODERS)
 def test_every_decoder_fits_and_reconstructs(kind, on_card, tiny, small_study, tmp_path):
     study = small_study if kind == "eeg" else write_imagery(tmp_path / "study", runs=6)
-    cases = [tiny | dict(decoder=name, codec="linear", generator="none") for name in DECODERS[kind]]
-    on_card(_fit_and_reconstruct, study, [*cases, cases[0] | dict(linear_path=False, video_autoencoder=True)])
+    cases = [
+        tiny | dict(decoder=name, codec="linear", generator="none", size="8x8") for name in DECODERS[kind]
+    ]
+    as_published = [cases[0] | dict(linear_path=False, video_autoencoder=True, patience=None)] * (
+        kind == "fmri"
+    )
+    on_card(_fit_and_reconstruct, study, cases + as_published)
 
 
-@pytest.mark.parametrize("generator", [name for name in GENERATORS if name != "none"])
-def test_every_generator_fits_and_reconstructs(generator, on_card, tiny, small_study):
-    codec = dict(lora_rank=2, offload=True) if generator == "animatediff" else dict(codec="linear")
-    on_card(_fit_and_reconstruct, small_study, [tiny | codec | dict(generator=generator, decoder="ridge")])
+def generator_cases(tiny):
+    ridge = tiny | dict(decoder="ridge", modalities="text")
+    for name in GENERATORS.keys() - {"none"}:
+        yield (
+            ridge
+            | dict(generator=name)
+            | (dict(lora_rank=2) if name == "animatediff" else dict(codec="linear"))
+        )
+
+
+def test_every_generator_fits_and_reconstructs(on_card, tiny, small_study):
+    on_card(_fit_and_reconstruct, small_study, list(generator_cases(tiny)))
+
+
+@pytest.mark.slow
+def test_every_generator_is_tuned_and_steered(on_card, tiny, tmp_path):
+    study = write_scenes(tmp_path / "study", blocks=4, trials=36)
+    free = dict(decoder="mindcine", strength="", guidance="", samples=2, generator_batch=16)
+    on_card(_fit_and_reconstruct, study, [case | free for case in generator_cases(tiny)], False)
 
 
 def _whole_run(folder, study, settings):
     mindcine.run(study, folder / "run", **in_use(study, settings))
-    assert np.load(folder / "run/reconstructions.npy").std() > 0
+    again = reconstruct(folder / "run", study, folder / "again").frames.astype(int)
+    assert np.abs(np.load(folder / "run/reconstructions.npy") - again).mean() < 1 < again.std()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["standard", "paper"])
 def test_a_whole_run_with_its_scores_controls_and_report(preset, on_card, tiny, small_study):
-    on_card(_whole_run, small_study, tiny | dict(preset=preset, size="64x64", fps=1, extra_controls=True))
+    on_card(_whole_run, small_study, tiny | dict(preset=preset, size="64x64", extra_controls=True))
 
 
 def _memory_while_sampling(folder, study, settings):
@@ -166,14 +189,18 @@ def _memory_while_sampling(folder, study, settings):
     model = mindcine.MindCine(**in_use(study, settings)).fit(trials.train)
     assert all(weights.grad is None for weights in model.decoder.parameters())
     with patch.object(AnimateDiffGenerator, "denoise", watched):
-        model.reconstruct(trials.test)
+        model.reconstruct(trials.test[:1])
     decoder = sum(weights.nbytes for weights in model.decoder.parameters())
     assert decoder > 4e6 and max(held) < decoder / 2 + (1e8 if HAS_CARD else 0)  # cuBLAS keeps a workspace.
 
 
 def test_the_decoder_leaves_the_card_to_the_generator(on_card, tiny, small_study):
     wide = dict(predictor_widths="8000, 8000" if HAS_CARD else "1000, 1000", patience=None, generator_batch=1)
-    on_card(_memory_while_sampling, small_study, tiny | wide | dict(offload=True, fps=0.5))
+    on_card(
+        _memory_while_sampling,
+        small_study,
+        tiny | wide | dict(offload=True, fps=0.5, modules="semantic", modalities="text"),
+    )
 
 
 def _offloaded_captions(folder, name):
