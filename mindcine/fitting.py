@@ -6,7 +6,7 @@
 __all__ = ['AnyModel', 'build', 'parts_of', 'clips', 'targets', 'trial_digests', 'wide_of', 'fit_decoder', 'fit',
            'with_new_decoder', 'adapt']
 
-# %% ../nbs/03_fitting.ipynb #f649f69c
+# %% ../nbs/03_fitting.ipynb #fddf0590
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
@@ -28,7 +28,7 @@ from mindcine.core.settings import (
     resolve_settings,
 )
 from .core.store import array_digest
-from .core.tensors import seeded
+from .core.tensors import seeded, set_aside
 from .data.cleaning import Training, training_rows, wide_signals
 from .data.stimuli import Clips, frame_times
 from .data.trials import Trials
@@ -220,7 +220,7 @@ def _train_decoders(
             model.signals(imagined), goals, imagined.tuning_folds(model.settings)
         )
 
-# %% ../nbs/03_fitting.ipynb #fa7abcc6
+# %% ../nbs/03_fitting.ipynb #5157d324
 def _train_generator(model: "Model", seen: Trials, targets: Targets) -> None:
     def make(chosen: Chosen) -> Generator:
         return make_generator(model.layout.model_copy(update={"chosen": chosen}), settings)
@@ -232,7 +232,8 @@ def _train_generator(model: "Model", seen: Trials, targets: Targets) -> None:
         held = Audition(
             prediction, seen.tuning_folds(settings)[0][1], clips, model.codec, settings.patch_model
         )
-    choice = fit_generator(make, settings, targets, clips, held)
+    with set_aside(model.decoder):
+        choice = fit_generator(make, settings, targets, clips, held)
     parts = {name: getattr(model, name) for name in parts_of(model)._modules} | {
         "generator": choice.generator
     }

@@ -6,7 +6,7 @@
 __all__ = ['MOST_AT_ONCE', 'signals', 'decoders_for', 'predict', 'identify', 'semantic_part', 'embeddings', 'notes_of', 'render',
            'reconstruct']
 
-# %% ../nbs/04_reconstructing.ipynb #87959486
+# %% ../nbs/04_reconstructing.ipynb #0f96c887
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,7 +24,7 @@ from .core.errors import InputError, listing
 from .core.prediction import Prediction
 from .core.progress import log
 from .core.store import cache_folder
-from .core.tensors import device, in_batches
+from .core.tensors import device, in_batches, set_aside
 from .core.videos import Videos
 from .data.cleaning import clean_signals
 from .data.stimuli import Clips, frame_times
@@ -170,7 +170,7 @@ def _no_signal(model: "Model") -> Prediction:
     )
     return Prediction(latents, condition)
 
-# %% ../nbs/04_reconstructing.ipynb #7368e29b
+# %% ../nbs/04_reconstructing.ipynb #08b3e53d
 MOST_AT_ONCE = 2**30  # Bytes of video.
 
 
@@ -178,9 +178,9 @@ def _draw(model: "Model", prediction: Prediction, generate: bool) -> dict[str, n
     coarse = model.codec.frames(prediction.latents)
     if not generate or isinstance(model.generator, NoGenerator):
         return {"frames": coarse}
-    return {"coarse": coarse} | vars(
-        draw_samples(model.generator, prediction, _no_signal(model), model.codec)
-    )
+    no_signal = _no_signal(model)
+    with set_aside(model.decoder):
+        return {"coarse": coarse} | vars(draw_samples(model.generator, prediction, no_signal, model.codec))
 
 
 def _draw_in_parts(model: "Model", prediction: Prediction, generate: bool) -> dict[str, Any]:
