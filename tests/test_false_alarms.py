@@ -1,30 +1,296 @@
-"""With no signal, `decoded` must be true in about one study in a hundred."""
+"""With no signal, `decoded` is true in at most about one study in a hundred, whatever else the recording knows.
+
+All studies are simulated. Their patterns carry a nuisance that is far stronger and cleaner than a real one.
+"""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import softmax
 from scipy.stats import binomtest
+from sklearn.kernel_ridge import KernelRidge
 
 import mindcine
+from mindcine.core.settings import resolve_settings
 from mindcine.core.videos import encode_mp4
 from mindcine.data.simulation import SimulatedBrain
+from mindcine.metrics.evaluation import Tested, evaluate_together
+from mindcine.metrics.folders import score_clips
+
+SETTINGS, VALUES, FILM = resolve_settings({"preset": "light"}), 40, 60
+
+
+def slow(rng, length, width, values=VALUES):
+    """Noise of unit variance that changes over about `width` trials."""
+    noise = gaussian_filter1d(rng.normal(size=(length + 8 * width, values)), width, axis=0)
+    return noise[4 * width : -4 * width] / noise.std()
+
+
+def as_clips(values):
+    return (128 + 40 * values).clip(0, 255).astype(np.uint8).reshape(-1, 1, 6, 6, 3)
+
+
+# Sixty unrelated pictures, and then the frames of a film.
+PIXELS = np.vstack(
+    [np.random.default_rng(0).normal(size=(FILM, 108)), slow(np.random.default_rng(1), 240, 3, 108)]
+)
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pictures")
+    for number, clip in enumerate(as_clips(PIXELS)):
+        Image.fromarray(clip[0]).save(folder / f"{number}.png")
+    return folder
+
+
+def runs(orders, tested, **columns):
+    """A group for each order of pictures. The last `tested` of them test."""
+    sides = ["train"] * (len(orders) - tested) + ["test"] * tested
+    return pd.concat(
+        pd.DataFrame(dict(shown=order, place=range(len(order)), group=run, split=side, **columns))
+        for run, (order, side) in enumerate(zip(orders, sides, strict=True))
+    )
+
+
+def rejected(rng, table, proportion):
+    return table[rng.random(len(table)) > proportion]
+
+
+def dealt(rng, shown, stretch=1, tested=0.3):
+    """One recording, whose stretches are dealt at random to the two sides."""
+    group = np.arange(len(shown)) // stretch
+    return pd.DataFrame(
+        dict(
+            shown=shown, group=group, split=np.where(rng.random(len(shown))[group] < tested, "test", "train")
+        )
+    )
+
+
+def blocks_split_by_trial(rng):
+    return dealt(rng, np.arange(240) // 12), 2 * slow(rng, 240, 8)
+
+
+def blocks_with_their_own_offsets(rng):
+    return dealt(rng, block := np.arange(240) // 12), 2 * rng.normal(size=(20, VALUES))[block]
+
+
+def film_split(rng, stretch):
+    return dealt(rng, FILM + np.arange(240), stretch, 0.5).assign(label=""), 3 * slow(rng, 240, 2)
+
+
+def one_order(rng, order=None, course=lambda place: np.exp(-place / 15), sharing=4, lost=0.0):
+    """Runs with one order, and one pattern whose size follows the place in the run."""
+    order = rng.permutation(20).repeat(3) if order is None else order(rng)
+    table = rejected(
+        rng, runs([rng.permutation(order) for _ in range(4 - sharing)] + [order] * sharing, 1), lost
+    )
+    return table, 3 * course(table.place.to_numpy())[:, None] * rng.normal(size=VALUES)
+
+
+def one_order_with_drift(rng, order, width):
+    table = runs([order(rng)] * 5, 2)
+    return table, 2 * slow(rng, table.place.max() + 1, width)[table.place]
+
+
+def class_that_grows_commoner(rng):
+    table = runs([(rng.random(80) < np.linspace(0.35, 0.65, 80)).astype(int) for _ in range(4)], 1)
+    return table, table.place.to_numpy()[:, None] / 20 * rng.normal(size=VALUES)
+
+
+def sessions(rng, named, averaged=False):
+    """Each session has its own pictures and its own offset. Unless repeats are averaged, groups cross sessions."""
+    table = pd.concat(
+        runs([10 * day + rng.permutation(10) for _ in range(7)], 4, day=day) for day in range(4)
+    )
+    table = rejected(rng, table, 0.25)
+    table["group"] = 7 * table.day + table.group if averaged else table.split
+    if named:
+        table = table.assign(session=table.day).sample(frac=1, random_state=rng)
+    return table.assign(average=averaged), rng.normal(size=(4, VALUES))[table.day]
+
+
+def one_class_a_session(rng):
+    """Each run is a group of one class, and each session's last run tests."""
+    table = pd.concat(runs([[day] * 8] * 3, 1, day=day) for day in range(10))
+    return table.assign(group=3 * table.day + table.group), rng.normal(size=(10, VALUES))[table.day]
+
+
+def shared_test_order(rng, order):
+    """Ten test runs share an order that training never had, and each has lost a tenth of its trials."""
+    shared = order(rng)
+    table = rejected(rng, runs([rng.permutation(shared) for _ in range(3)] + [shared] * 10, 10), 0.1)
+    return table, table.place.to_numpy()[:, None] / 15 * rng.normal(size=VALUES)
+
+
+def fair(rng, folds=None, classes=6, count=4):
+    table = runs([rng.permutation(np.arange(36) % classes) for _ in range(count)], 1, folds=folds)
+    return table, np.vstack([slow(rng, 36, 4) for _ in range(count)])
+
+
+def one_picture_a_fold(rng):
+    shown = FILM + 3 * np.concatenate([rng.permutation(9) for _ in range(8)])
+    return pd.DataFrame(dict(shown=shown, group=shown, split="train", folds="all", label="")), slow(
+        rng, 72, 4
+    )
+
+
+def each_once(rng):
+    return rng.permutation(60)
+
+
+def two_classes(rng):
+    return rng.permutation(60) % 2
+
+
+def in_fives(rng):
+    return rng.permutation(12).repeat(5)
+
+
+def eight_blocks(rng):
+    return rng.permutation(8).repeat(10)
+
+
+CONFOUNDED = {
+    "blocks split by trial": (blocks_split_by_trial, "time"),
+    "blocks with their own offsets": (blocks_with_their_own_offsets, "time"),
+    "a film split by trial": (partial(film_split, stretch=1), "time"),
+    "a film split in short stretches": (partial(film_split, stretch=4), "time"),
+    "one order, fading": (one_order, "position"),
+    "one order of single trials, fading": (partial(one_order, order=each_once), "position"),
+    "one order, fading fast": (
+        partial(one_order, order=each_once, course=lambda place: np.exp(-place / 3)),
+        "position",
+    ),
+    "one order, with rejections": (partial(one_order, lost=0.1), "position"),
+    "one order in half of the runs": (partial(one_order, sharing=2), "position"),
+    "one order of two classes, drifting": (
+        partial(one_order_with_drift, order=two_classes, width=3),
+        "position",
+    ),
+    "one order of single trials, drifting": (
+        partial(one_order_with_drift, order=each_once, width=2),
+        "position",
+    ),
+    "one order of blocks, drifting": (partial(one_order_with_drift, order=eight_blocks, width=5), "position"),
+    "sessions with no column": (partial(sessions, named=False), "time"),
+    "one class a session": (one_class_a_session, "time"),
+}
+MENDED_BY_THE_TEST = {
+    "a class that grows commoner": class_that_grows_commoner,
+    "sessions with a column": partial(sessions, named=True),
+    "sessions, averaged after rejections": partial(sessions, named=False, averaged=True),
+    "a shared test order": partial(shared_test_order, order=each_once),
+    "a shared test order of two classes": partial(shared_test_order, order=two_classes),
+    "a shared test order of blocks": partial(shared_test_order, order=in_fives),
+}
+FAIR = {
+    "fair": fair,
+    "two folds": partial(fair, folds=2, classes=2),
+    "six folds": partial(fair, folds="all", count=6),
+    "one picture a fold": one_picture_a_fold,
+}
+DESIGNS = {name: design for name, (design, _) in CONFOUNDED.items()} | MENDED_BY_THE_TEST | FAIR
+
+
+def decode(study):
+    """A decoder that is quick to fit, and learns whatever the patterns hold."""
+    known, patterns = study.train.table, [side.signals[..., 0] for side in (study.train, study.test)]
+    targets = np.c_[PIXELS[known.shown.astype(int)], classes := pd.get_dummies(known.label)]
+    ridge = KernelRidge(alpha=VALUES).fit(patterns[0] - patterns[0].mean(0), targets - targets.mean(0))
+    pixels, margins = np.hsplit(ridge.predict(patterns[1] - patterns[0].mean(0)) + targets.mean(0), [108])
+    labelled = dict(
+        labels=classes.columns[margins.argmax(1)],
+        classes=list(classes),
+        probabilities=softmax(5 * margins, 1),
+    )
+    return Tested(
+        study.test, mindcine.Videos(as_clips(pixels), 1, **labelled if classes.shape[1] > 1 else {})
+    )
+
+
+def verdict(name, seed, pictures, signal=0.0):
+    table, nuisance = DESIGNS[name](rng := np.random.default_rng(seed))
+    patterns = nuisance + rng.normal(size=nuisance.shape) + signal * PIXELS[table.shown, :VALUES]
+    folds, average = (
+        table.pop(column).iloc[0] if column in table else None for column in ("folds", "average")
+    )
+    table = table.assign(stimulus=[pictures / f"{number}.png" for number in table.shown])
+    table = table.assign(label=table.get("label", table.shown), duration=1).drop(
+        columns="split" if folds else []
+    )
+    study = mindcine.load(patterns, table=table, modality="patterns", average_repeats=bool(average))
+    studies = study.folds(folds if folds == "all" else int(folds)) if folds else [study]
+    return evaluate_together([decode(each) for each in studies], SETTINGS, quick=True).verdict
+
+
+@pytest.mark.parametrize("name", CONFOUNDED)
+def test_a_confound_is_named(name, pictures):
+    found = verdict(name, 0, pictures)
+    assert (found.decoded, found.confound) == (None, CONFOUNDED[name][1])
+
+
+@pytest.mark.parametrize("name", [*list(MENDED_BY_THE_TEST)[1:], *FAIR])
+def test_a_sound_test_gives_a_verdict(name, pictures):
+    assert verdict(name, 0, pictures).decoded is False
+    assert verdict(name, 0, pictures, signal=1).decoded is True
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CONFOUNDED if name.startswith("one order") and "drifting" not in name]
+)
+def test_a_response_is_found_in_spite_of_one_order(name, pictures):
+    found = verdict(name, 0, pictures, signal=1)
+    assert found.decoded is True and found.confound == "position"
+
+
+def clips_in_blocks(seed, signal=0.0):
+    """Twelve blocks of uneven length. The stimuli of a block share a pattern, and so by accident do its videos."""
+    rng = np.random.default_rng(seed)
+    block = np.arange(12).repeat(rng.integers(4, 10, 12))
+    stimuli, videos = (
+        rng.normal(size=(12, 108))[block] + rng.normal(size=(len(block), 108)) for _ in range(2)
+    )
+    return score_clips(as_clips(videos + signal * stimuli), as_clips(stimuli), SETTINGS).verdict
+
+
+def test_clips_in_blocks_are_not_taken_as_independent():
+    assert [clips_in_blocks(seed).decoded for seed in range(6)] == [False] * 6
+    assert clips_in_blocks(0, signal=0.5).decoded is True
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*DESIGNS, "clips in blocks"])
+def test_false_alarms_are_at_most_one_percent(name, pictures):
+    found = [
+        (verdict(name, seed, pictures) if name in DESIGNS else clips_in_blocks(seed)).decoded
+        for seed in range(200)
+    ]
+    print(f"{name}: decoded {found.count(True)}, cannot tell {found.count(None)}")
+    assert binomtest(found.count(True), len(found), 0.01, "greater").pvalue > 0.01
+    assert name not in FAIR or found.count(None) <= 2
+
 
 CLASSES, TRIALS, RATE = 6, 120, 50
 
 
 def write_film(path):
-    """A clip for every second: six blocks of 20 that each share a pattern, with slow change throughout."""
+    """A clip for every second, three times over: six blocks of 20 that each share a pattern, with slow change."""
     rng = np.random.default_rng(0)
-    patterns = rng.normal(size=(CLASSES, 8, 8, 3)).repeat(TRIALS // CLASSES, axis=0)
+    patterns = rng.normal(size=(3 * CLASSES, 8, 8, 3)).repeat(TRIALS // CLASSES, axis=0)
     change = rng.normal(size=patterns.shape).cumsum(0) / 6
     path.write_bytes(encode_mp4((128 + 30 * (patterns + change)).clip(0, 255).astype(np.uint8), fps=1))
 
 
-def seconds_shown(design, rng):
+def seconds_shown(design, run, rng):
     if design == "shuffled":
         return rng.permutation(TRIALS)
     if design == "continuous":
-        return np.arange(TRIALS)
+        return run * TRIALS + np.arange(TRIALS)  # The same film in every run would be a confound.
     return np.arange(TRIALS).reshape(12, -1)[rng.permutation(12)].ravel()
 
 
@@ -34,7 +300,7 @@ def write_null_study(folder, design, seed):
     for run in range(3):
         raw = brain.record([np.zeros((32, RATE))] * TRIALS, np.arange(TRIALS), snr=0)
         raw.pick(["Fp1", "Cz", "O1", "O2"]).save(folder / f"{run}_raw.fif", overwrite=True, verbose="error")
-        shown = seconds_shown(design, rng)
+        shown = seconds_shown(design, run, rng)
         rows = pd.DataFrame(dict(recording=f"{run}_raw.fif", onset=range(TRIALS), stimulus_onset=shown))
         runs.append(rows if design == "continuous" else rows.assign(label=shown * CLASSES // TRIALS))
     pd.concat(runs).assign(duration=1, stimulus="film.mp4").to_csv(folder / "trials.csv", index=False)
@@ -42,7 +308,7 @@ def write_null_study(folder, design, seed):
 
 
 @pytest.mark.slow
-def test_the_false_alarm_rate_is_one_percent(tmp_path):
+def test_the_false_alarm_rate_of_eeg_is_one_percent(tmp_path):
     write_film(tmp_path / "film.mp4")
     verdicts = []
     for seed in range(600):
@@ -58,7 +324,7 @@ def test_the_false_alarm_rate_is_one_percent(tmp_path):
     print(
         table.groupby("design").agg(studies=("p", "count"), decoded=("decoded", "sum"), mean_p=("p", "mean"))
     )
-    assert table.decoded.notna().all()
+    assert table.decoded.isna().mean() < 0.01
     assert binomtest(int(table.decoded.sum()), len(table), 0.01).pvalue > 0.01
     for _, studies in table.groupby("design"):
         assert binomtest(int(studies.decoded.sum()), len(studies), 0.01, "greater").pvalue > 0.01

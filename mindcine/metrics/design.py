@@ -190,7 +190,7 @@ def _in_blocks(rows: pd.DataFrame, looks: Sequence[np.ndarray]) -> np.ndarray | 
             units = np.searchsorted(starts, units, "right") - 1
     return units
 
-# %% ../../nbs/metrics/02_design.ipynb #490caf95
+# %% ../../nbs/metrics/02_design.ipynb #7e6c4132
 def codes(table: pd.DataFrame, *columns: str) -> np.ndarray:
     "A number for each combination of values in `columns`, in the order in which they first occur."
     return table.groupby(list(columns), sort=False).ngroup().to_numpy()
@@ -235,7 +235,7 @@ def design_of(
     table["unit"] = np.cumsum(np.diff(codes(table, "run", "group", "kind"), prepend=-1) != 0)
     table["stratum"] = 4 * table.pool
     for offset, level in enumerate((["pool", "session"], ["run"], ["run", "group"]), start=1):
-        several = table.groupby(level).unit.transform("nunique") > 1
+        several = table.groupby(level).kind.transform("nunique") > 1
         table["stratum"] = table.stratum.mask(several, 4 * codes(table, *level) + offset)
 
     unit, continuous = np.zeros(len(table), int), np.zeros(len(table), bool)

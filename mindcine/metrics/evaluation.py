@@ -53,7 +53,7 @@ def _training_trials(trials: Trials) -> Trials:
     study = replace(trials, table=trials.whole_table, averaged=False)
     return study[~study.table.group.isin(trials.table.group)]
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #8e7fee00
+# %% ../../nbs/metrics/09_evaluation.ipynb #c21f7ee7
 class _Fold:
     "What is known of one fold's test trials. `candidates` are clips, with the number of each shown trial's."
 
@@ -96,20 +96,25 @@ class _Fold:
             yield cause, guess
 
     def guesses(self) -> Sheet:
-        "What the table alone expects of the test trials, by cause, target and number."
-        sheet: Sheet = {}
+        "What the table alone expects of the test trials. Each name starts with the guess's cause."
         labels = self.training.table.label
-        if len(classes := np.flatnonzero(self.names.isin(labels) & (self.names != ""))):
-            is_class = self.names.get_indexer(labels)[:, None] == classes
-            for number, (cause, guess) in enumerate(self._guessed(is_class - is_class.mean(0, np.float32))):
-                matrix = np.zeros((len(guess), len(self.names)), np.float32)
-                matrix[:, classes] = guess
-                sheet[f"{cause} class {number}"] = Pairs(matrix, of="class")
+        classes = np.flatnonzero(self.names.isin(labels) & (self.names != ""))
+        if not (len(classes) or self.known):
+            return {}
+        features = (self.names.get_indexer(labels)[:, None] == classes).astype(np.float32)
+        features -= features.mean(0)
         if self.scorer and self.known:
-            deviations = np.zeros((len(self.training), self.sketches.shape[1]), np.float32)
+            deviations = np.zeros((len(labels), self.sketches.shape[1]), np.float32)
             deviations[self.training.shown] = self.sketches[self.known.of_trial] - self.scorer.centre
-            for number, (cause, guess) in enumerate(self._guessed(deviations)):
-                sheet[f"{cause} clip {number}"] = Pairs(self.scorer.by_sketch(guess))
+            features = np.hstack([features, deviations])
+        sheet: Sheet = {}
+        for number, (cause, guess) in enumerate(self._guessed(features)):
+            if len(classes):
+                matrix = np.zeros((len(guess), len(self.names)), np.float32)
+                matrix[:, classes] = guess[:, : len(classes)]
+                sheet[f"{cause} class {number}"] = Pairs(matrix, of="class")
+            if self.scorer and self.known:
+                sheet[f"{cause} clip {number}"] = Pairs(self.scorer.by_sketch(guess[:, len(classes) :]))
         return sheet
 
     def pictures(

@@ -151,10 +151,10 @@ class Comparison:
 # %% ../../nbs/metrics/03_statistics.ipynb #a35a6179
 FOLD_WIDENING = 2**0.5
 
-# %% ../../nbs/metrics/03_statistics.ipynb #7b953837
+# %% ../../nbs/metrics/03_statistics.ipynb #83e70cc5
 def difference(differences: np.ndarray, design: Design) -> Score:
     "One method's scores less another's, trial by trial."
-    by_unit = np.bincount(design.unit, differences)
+    by_unit = np.bincount(design.unit, differences.round(6))  # Rounding errors are no difference.
     flipped = np.r_[by_unit.sum() / design.widening, design.signs @ by_unit.astype(np.float32)]
     p = p_value(np.abs(flipped) / (1e-9 + 10 * np.abs(by_unit).sum()))  # Scaled so that rounding errors tie.
     return summarise(differences, design, UNBOUNDED, 0.0, p)

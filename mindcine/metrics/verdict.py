@@ -18,7 +18,7 @@ from .classifiers import two_way
 from .design import Design, codes, in_runs
 from .statistics import Comparison, Verdict, difference, p_value, permuted_means, standardised
 
-# %% ../../nbs/metrics/06_verdict.ipynb #561e6c61
+# %% ../../nbs/metrics/06_verdict.ipynb #4afafd9e
 @dataclass(frozen=True, eq=False)
 class _Line:
     "Training trials sorted by a key and then by a place, and where each test trial falls among them."
@@ -48,9 +48,9 @@ class _Line:
 
 def _in_steps(table: pd.DataFrame, run: np.ndarray) -> np.ndarray:
     "The time since each run began, in usual steps from one trial to the next."
-    elapsed = table.clock - table.clock.groupby(run).transform("min")
-    steps = elapsed.sort_values().groupby(pd.Series(run)).diff()
-    return (elapsed / (steps[steps > 0].median() if (steps > 0).any() else 1)).to_numpy()
+    elapsed = (table.clock - table.clock.groupby(run).transform("min")).to_numpy()
+    steps = np.diff(elapsed[np.lexsort([elapsed, run])])
+    return elapsed / (np.median(steps[steps > 0]) if (steps > 0).any() else 1)
 
 
 def _choices(
@@ -89,7 +89,7 @@ def table_guesses(
         for start, end in ranges:
             yield cause, (sums[end] - sums[start]) / np.maximum(end - start, 1, dtype=np.float32)[:, None]
 
-# %% ../../nbs/metrics/06_verdict.ipynb #613aaa51
+# %% ../../nbs/metrics/06_verdict.ipynb #424efbc4
 LEVEL = 0.01
 _PROMISING = 1.645  # Standard deviations: one guess in twenty goes this far by chance.
 
@@ -117,7 +117,7 @@ Rivals = Sequence[tuple[Guesses, Comparison]]  # Each with the recording's own r
 
 
 def _ranks(matrix: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    return np.sign(matrix[np.arange(len(shown)), shown, None] - matrix).mean(1)
+    return np.sign(matrix[np.arange(len(shown)), shown, None] - matrix).mean(1, float)
 
 
 def table_alone(rivals: Rivals) -> tuple[float, str]:
@@ -131,7 +131,9 @@ def table_alone(rivals: Rivals) -> tuple[float, str]:
 
 
 def _p_of_beating(guesses: Guesses, ours: Comparison) -> float:
-    gain = difference(_ranks(ours.matrix, ours.shown) - max(guesses.ranks, key=np.mean), ours.design)
+    strength = guesses.statistics[:, 0]
+    best = guesses.ranks[strength >= strength.max() - abs(strength.max()) / 4].max(0)
+    gain = difference(_ranks(ours.matrix, ours.shown) - best, ours.design)
     return gain.p / 2 if gain.p and gain.value > 0 else 1.0
 
 
@@ -169,7 +171,7 @@ def _p_of_keeping_pace(comparisons: Sequence[Comparison]) -> float:
     flipped = np.c_[by_unit.sum(1) / design.widening, by_unit @ design.signs[:, : unit.max() + 1].T]
     return p_value(standardised(flipped).max(0))
 
-# %% ../../nbs/metrics/06_verdict.ipynb #a559bbda
+# %% ../../nbs/metrics/06_verdict.ipynb #a6bd50e9
 _CAUSES = {
     "session": "a trial's session predicts what it showed, and sessions differ in more than that. "
     "Show every class in every session, and mix them within runs.",
@@ -214,7 +216,8 @@ def decide(comparisons: Sequence[Comparison], size: str, rivals: Rivals = ()) ->
         if table_p <= LEVEL:
             return Verdict(True, p, f"{text}{caveat} But the recording {defence}.", cause)
         return Verdict(True, p, text)
-    if (least := _least_p(comparisons)) > LEVEL:
+    # With too few trials for the 1% level, a confound that is plain at 5% is still the more useful thing to hear of.
+    if (least := _least_p(comparisons)) > LEVEL and table_p > min(least, 0.05):
         text = (
             f"Cannot tell: {size}. But the test trials are too few, or too much alike, for any result to reach the 1% "
             "level. A block of consecutive trials with one label, or with similar clips, counts as one. "
