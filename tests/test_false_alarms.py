@@ -231,7 +231,9 @@ def verdict(name, seed, pictures, signal=0.0):
 @pytest.mark.parametrize("name", CONFOUNDED)
 def test_a_confound_is_named(name, pictures):
     found = verdict(name, 0, pictures)
-    assert (found.decoded, found.confound) == (None, CONFOUNDED[name][1])
+    # These two nuisances are too weak to pass even the plain test, in an order that could hide no response.
+    harmless = name in ("one order of single trials, fading", "one order of two classes, drifting")
+    assert (found.decoded, found.confound) == (False if harmless else None, CONFOUNDED[name][1])
 
 
 @pytest.mark.parametrize("name", [*list(MENDED_BY_THE_TEST)[1:], *FAIR])
