@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MODALITIES', 'Modality', 'Sensors', 'Voxels', 'modality_of']
 
-# %% ../../nbs/recordings/13_modality.ipynb #8b2da437
+# %% ../../nbs/recordings/13_modality.ipynb #a0021c51
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from ..core.store import content_digest
 from .channels import Recording, brain_channels, sensor_kind
 from .copies import copied_patterns, copied_samples
 from .eeg import WHITENED
+from .filters import in_parts
 from .fmri import Scan, volumes_of
 from mindcine.recordings.sensors import (
     clean_sensors,
@@ -112,7 +113,7 @@ class Modality(ABC):
         "The settings that `trials` leave no choice about."
         return {} if trials.shown.any() else {"generator": "none"}
 
-# %% ../../nbs/recordings/13_modality.ipynb #e14e1882
+# %% ../../nbs/recordings/13_modality.ipynb #208baaf0
 _RESPONSE = 0.8  # Seconds from a stimulus to the end of the response that it evokes.
 
 
@@ -149,6 +150,10 @@ class Sensors(Modality):
         spans = [
             (mark["onset"], mark["duration"], mark["description"]) for mark in recording.annotations or ()
         ]
+        each = len(recording.ch_names) * len(recording.times)
+        if isinstance(recording, mne.BaseEpochs) and len(recording) * each > 2**28:  # Over 2 GB at once.
+            parts = (recording.get_data(item=part) for part in in_parts(np.arange(len(recording)), each))
+            return content_digest([content_digest(part) for part in parts], header, spans)
         return content_digest(recording.get_data(verbose="error"), header, spans)
 
     def glimpse(self, trials: "Trials", name: str) -> np.ndarray:
@@ -176,7 +181,7 @@ class Sensors(Modality):
         plausible = (np.diff(times) > 0.9 * rows.duration.min()).all()
         return times[rows["index"].to_numpy(int)] if plausible else np.full(len(rows), np.nan)
 
-# %% ../../nbs/recordings/13_modality.ipynb #6bd3b4fa
+# %% ../../nbs/recordings/13_modality.ipynb #a8607d5b
 class Voxels(Modality):
     "One vector for each volume or trial."
 
@@ -204,7 +209,8 @@ class Voxels(Modality):
 
     def digest(self, recording: Scan, settings: Settings) -> str:
         confounds = read_confounds(recording, settings.confounds) if recording.tr else None
-        return content_digest(recording.read(), recording.space, recording.tr, confounds)
+        timing = (recording.start, recording.times) if recording.start or recording.times else ()
+        return content_digest(recording.read(), recording.space, recording.tr, confounds, *timing)
 
     def glimpse(self, trials: "Trials", name: str) -> np.ndarray:
         values = read_scan(trials, name)
