@@ -38,7 +38,7 @@ from mindcine.data.splits import (
 from ..recordings.modality import Modality, modality_of
 from ..recordings.quality import in_bad_spans
 
-# %% ../../nbs/data/05_trials.ipynb #f2a840ae
+# %% ../../nbs/data/05_trials.ipynb #a8dd5a6b
 def timeline(trials: "Trials") -> pd.DataFrame:
     "The table, with the onsets of ready trials too where their file has them."
     onsets = np.full(len(trials), np.nan)
@@ -77,10 +77,15 @@ def after(self: "Trials", settings: Settings) -> float:
 
 def resolve(self: "Trials", overrides: Mapping[str, Any] | None = None) -> Settings:
     "The settings for these trials: the study's, then `overrides`, then what their kind decides."
-    settings = resolve_settings(self.kind.defaults(self), self.settings, overrides or {})
+    settings = resolve_settings(self.kind.defaults(self), given := self.settings | dict(overrides or {}))
     filled: dict[str, Any] = {"decoder": settings.decoder or self.kind.default_decoder}
     if self.kind.over_time:
         filled["after"] = self.after(settings)
+    if "power_lowpass" not in given:
+        own = {"lowpass": settings.lowpass, "resample": settings.resample and settings.resample / 2}
+        filled["power_lowpass"] = min(
+            [settings.power_lowpass, *(hz for key, hz in own.items() if hz and key in given)]
+        )
     return settings.model_copy(update=filled | self.kind.decided(self))
 
 # %% ../../nbs/data/05_trials.ipynb #640441b4

@@ -22,8 +22,8 @@ from .voxels import read_scan
 if TYPE_CHECKING:
     from mindcine.data.trials import Trials
 
-# %% ../../nbs/recordings/12_copies.ipynb #40cead96
-_QUERIES, _RIVAL, _TWINS, _POOLED = 2048, 4, 0.99, 12
+# %% ../../nbs/recordings/12_copies.ipynb #c76199a0
+_QUERIES, _RIVAL, _TWINS, _POOLED = 1024, 4, 0.99, 12
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -31,14 +31,10 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _queries(probes: np.ndarray, sources: pd.Series) -> np.ndarray:
-    by_source = sources.groupby(sources, sort=False)
-    share = (by_source.cumcount() * 0.618034) % 1  # The golden ratio spreads any first few evenly.
-    turn = share.groupby(sources).rank(method="first")
-    # Half are dealt to each source in turn, so that a short one is not passed over.
-    spread = np.r_[
-        np.argsort(turn.to_numpy(), kind="stable")[: _QUERIES // 2],
-        np.argsort(share.to_numpy())[: _QUERIES // 2],
-    ]
+    # The golden ratio spreads any first few evenly. Four more from each source see to the short ones.
+    turn = pd.Series(np.arange(len(probes)) * 0.618034 % 1)
+    few = turn.groupby(sources).rank(method="first") <= 4
+    spread = np.r_[turn.nsmallest(_QUERIES).index, turn[few].nsmallest(4 * _QUERIES).index]
     order = np.argsort(probes @ np.random.default_rng(0).standard_normal(probes.shape[1], np.float32))
     ordered = probes[order]
     twins = [
@@ -49,9 +45,12 @@ def _queries(probes: np.ndarray, sources: pd.Series) -> np.ndarray:
 
 def near_pairs(probes: np.ndarray, sources: pd.Series, ratio: float) -> pd.DataFrame:
     "Rows of `probes` that are nearer than `ratio` times the distance to a rival, with their similarity, best first."
-    found, everyone = [], torch.from_numpy(probes)
-    for queries in in_parts(_queries(probes, sources), len(probes)):
-        similarities = torch.nn.functional.pad(everyone[queries] @ everyone.T, (0, _RIVAL))
+    found, everyone = (
+        [],
+        torch.from_numpy(np.pad(probes, ((0, _RIVAL), (0, 0)))),
+    )  # Zeros stand in for rivals.
+    for queries in in_parts(_queries(probes, sources), len(probes) // 4):
+        similarities = everyone[queries] @ everyone.T
         similarities[np.arange(len(queries)), queries] = 0
         values, positions = (part.numpy() for part in similarities.topk(_RIVAL))
         best, rival = values[:, 0], values[:, -1]

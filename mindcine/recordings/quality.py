@@ -17,7 +17,7 @@ from ..core.progress import log
 from .channels import Recording
 from .eeg import LARGEST_SPREAD
 
-# %% ../../nbs/recordings/07_quality.ipynb #52182f2d
+# %% ../../nbs/recordings/07_quality.ipynb #b2d5ec02
 def some_samples(recording: Recording, rows: pd.DataFrame, channels: Sequence[str]) -> np.ndarray:
     "`(trials, channels, samples)` as recorded, from the start of trials that are spread over `rows`."
     rows = rows.iloc[:: -(-len(rows) // 24)]
@@ -44,7 +44,7 @@ def _fault(trials: np.ndarray) -> str | None:
 
 
 def faulty_channels(samples: np.ndarray, channels: Sequence[str]) -> dict[str, str]:
-    "What is wrong with each channel of `(trials, channels, samples)` that cannot be EEG."
+    "What is wrong with each channel of `(trials, channels, samples)` that cannot be a signal."
     faults = {
         name: fault
         for name, trials in zip(channels, samples.swapaxes(0, 1), strict=True)

@@ -89,10 +89,7 @@ def _choose_channels(trials: "Trials", settings: Settings) -> tuple[str, ...]:
         )
     return tuple(sorted(kept, key=str.lower))
 
-# %% ../../nbs/recordings/10_sensors.ipynb #478924d3
-_WIDEST = 99.0  # Hz. The top of the highest band that the papers use.
-
-
+# %% ../../nbs/recordings/10_sensors.ipynb #25df2fc6
 def _unless_default(settings: Settings, key: str) -> float | None:
     "A setting's value, if it is not simply the preset's."
     value = getattr(settings, key)
@@ -106,7 +103,7 @@ def _with_scales(trials: "Trials", window: Window, settings: Settings) -> Window
     scales = {kind: 1e-5 / (spread_of(signals[:, types == kind]) or 1e-5) for kind in set(types)}
     return window.model_copy(update={"scales": tuple(scales[kind] for kind in types)})
 
-# %% ../../nbs/recordings/10_sensors.ipynb #7dc6f4c8
+# %% ../../nbs/recordings/10_sensors.ipynb #42a7ddbb
 def sensor_window(trials: "Trials", settings: Settings) -> Window:
     "The channels, rate and stretch of time that a decoder of these training trials will see."
     (name, first, rows), after = next(trials.by_recording()), trials.after(settings)
@@ -150,7 +147,7 @@ def sensor_window(trials: "Trials", settings: Settings) -> Window:
         _unless_default(settings, "lowpass") or np.inf,
         (_unless_default(settings, "resample") or np.inf) / 2,
     )
-    wide_bandwidth = min(_WIDEST, slowest / 2, *asked)
+    wide_bandwidth = min(settings.power_lowpass, slowest / 2, *asked)
     window = Window(
         modality=trials.modality,
         channels=channels,
@@ -176,9 +173,10 @@ def widened(window: Window, settings: Settings) -> tuple[Window, Settings]:
     sizes = {key: times * getattr(window, key) for key in ("rate", "lead", "samples")}
     # The limits are those of the narrow band, and mains hum alone may pass them.
     wide = window.model_copy(update=sizes | {"bandwidth": window.wide_bandwidth, "limits": ()})
-    return wide, settings.model_copy(update={"lowpass": _unless_default(settings, "lowpass")})
+    asked = _unless_default(settings, "lowpass") or _unless_default(settings, "power_lowpass")
+    return wide, settings.model_copy(update={"lowpass": asked and window.wide_bandwidth})
 
-# %% ../../nbs/recordings/10_sensors.ipynb #4c31d32c
+# %% ../../nbs/recordings/10_sensors.ipynb #7331f830
 def _require_fit(trials: "Trials", name: str, rows: pd.DataFrame, window: Window, settings: Settings) -> None:
     recording = trials.recordings[name]
     channels, rate = find_channels(recording, window.channels, name), recording.info["sfreq"]
@@ -201,7 +199,7 @@ def _require_fit(trials: "Trials", name: str, rows: pd.DataFrame, window: Window
     warn_of_channels("The model decodes from channels", {name: faults})
 
 
-def _warn_of_places(
+def _check_places(
     name: str, recording: Recording, rows: pd.DataFrame, window: Window, settings: Settings
 ) -> None:
     if len(bad := rows[in_bad_spans(recording, rows, settings.before, settings.after or 0)]):
@@ -209,6 +207,11 @@ def _warn_of_places(
     lead, samples = own_samples(recording, window)
     if isinstance(recording, mne.BaseEpochs):
         starts, length = np.full(len(rows), stimulus_start(recording) - lead), len(recording.times)
+        if settings.baseline and settings.baseline[1] <= recording.tmin:
+            raise InputError(
+                f"baseline ends at {settings.baseline[1]:g} s, and the trials in {name} only start at "
+                f"{recording.tmin:g} s. Move it, or remove it."
+            )
     else:
         starts, length = places_of(recording, rows) - lead, recording.n_times
     if len(padded := rows[(starts < 0) | (starts + samples > length + 1)]):
@@ -246,7 +249,7 @@ def _require_finite(signals: np.ndarray, trials: "Trials", window: Window) -> No
             "Repair them, remove those rows, or train with exclude_channels."
         )
 
-# %% ../../nbs/recordings/10_sensors.ipynb #e43f1093
+# %% ../../nbs/recordings/10_sensors.ipynb #40da776c
 def _unclipped(trials: "Trials", window: Window, settings: Settings) -> Cleaned:
     if not np.isclose(trials.duration, window.duration, rtol=0.02):
         raise InputError(
@@ -254,7 +257,7 @@ def _unclipped(trials: "Trials", window: Window, settings: Settings) -> Cleaned:
             f"Set duration = {window.duration:g} if the stimuli lasted that long, or train another model."
         )
     shape = (len(trials), len(window.channels), window.samples)
-    signals, _ = cleaned = Cleaned(np.empty(shape, np.float32), np.zeros(shape[:2], bool))
+    signals, bridged = cleaned = Cleaned(np.empty(shape, np.float32), np.zeros(shape[:2], bool))
     with mne.use_log_level("error"):
         for name, recording, rows in progress(list(trials.by_recording()), "Cleaning"):
             if holds_band_power(recording) != window.band_power:
@@ -266,11 +269,12 @@ def _unclipped(trials: "Trials", window: Window, settings: Settings) -> Cleaned:
                 signals[rows.index] = recording.get_data(channels, item=places_of(recording, rows))
             else:
                 _require_fit(trials, name, rows, window, settings)
-                _warn_of_places(name, recording, rows, window, settings)
+                _check_places(name, recording, rows, window, settings)
                 _fill(cleaned, trials, name, rows, window, settings)
     _require_finite(signals, trials, window)
-    if len(flat := trials.table[~np.ptp(signals, axis=-1).any(-1)]):
-        log.warning(f"Every channel is flat in {name_rows(flat)}.")
+    if (flat := ~np.ptp(signals, axis=-1).any(-1)).any():
+        log.warning(f"Every channel is flat in {name_rows(trials.table[flat])}.")
+        bridged[flat] = settings.artefacts
     if window.scales:
         signals *= np.array(window.scales, np.float32)[:, None]
     return cleaned
