@@ -159,8 +159,9 @@ def read_cells(path: Path, problems: Problems) -> tuple[pd.DataFrame, str]:
             )
     return table, separator
 
-# %% ../../nbs/data/00_table.ipynb #1fae63ef
+# %% ../../nbs/data/00_table.ipynb #ba612cab
 _NUMBERS = ["onset", "duration", "index", "stimulus_onset"]
+_SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 _TEXT = ["stimulus", "label", "caption", "subject", "group", "condition"]
 
 
@@ -173,6 +174,10 @@ def _numbers(
     table: pd.DataFrame, column: str, decimal_commas: bool, problems: Problems, least: float
 ) -> pd.Series:
     text = table[column]
+    text = text.mask(
+        text.str.fullmatch(f"\\d{{1,3}}({_SPACE}\\d{{3}})+([.,]\\d+)?"),
+        text.str.replace(_SPACE, "", regex=True),
+    )
     text = text.mask(text.str.fullmatch(r"\d{1,3}(,\d{3})+\.\d+"), text.str.replace(",", ""))
     grouped = text.str.fullmatch(r"\d{1,3}(\.\d{3})+,\d+")
     commas, points = text.str.contains(",", regex=False), text.str.contains(".", regex=False) & ~grouped
@@ -195,7 +200,7 @@ def _numbers(
         )
     return values.where(valid)
 
-# %% ../../nbs/data/00_table.ipynb #2368922e
+# %% ../../nbs/data/00_table.ipynb #106459e6
 def on_disk(folder: Path, name: str) -> str:
     "The path `name`, with its accents spelled as they are under `folder`."
     if name.isascii():
@@ -314,7 +319,7 @@ def _groups(table: pd.DataFrame, path: Path) -> pd.Series:
             return groups
     return table.recording
 
-# %% ../../nbs/data/00_table.ipynb #5b9dae9a
+# %% ../../nbs/data/00_table.ipynb #51fed018
 def standard_table(
     table: pd.DataFrame, problems: Problems, decimal_commas: bool = False, earliest: float = 0
 ) -> pd.DataFrame:

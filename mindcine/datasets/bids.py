@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Bids', 'ThingsEEG1']
 
-# %% ../../nbs/datasets/01_bids.ipynb #fc4c2d35
+# %% ../../nbs/datasets/01_bids.ipynb #dd27693b
 import re
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from ..core.files import read_text
 from ..core.progress import log
 from ..core.settings import Settings
 from ..data.events import EVENT_SETTINGS, in_natural_order, trials_from_events
+from ..data.table import column_name
 from .dataset import Dataset, picked
 from ..recordings.fmri import entities, inherited, is_image, read_tsv
 
@@ -77,7 +78,7 @@ def _sidecars(folder: Path, run: Path, suffix: str) -> list[Path]:
     session = subject / f"ses-{parts['session']}" if "session" in parts else subject
     return inherited(run, suffix, [session / run.parent.name, session / "func", session, subject, folder])
 
-# %% ../../nbs/datasets/01_bids.ipynb #6bc8bdf3
+# %% ../../nbs/datasets/01_bids.ipynb #0dc54680
 _NAMED_BY = {"ses": "session", "task": "task", "acq": "acquisition", "dir": "dir", "run": "run"}
 _NO_TRIAL = (
     r"|rest|fixation|baseline|blank|null|iti|cue|response.*|boundary|(bad|edge)([ _].*)?|new segment.*"
@@ -88,7 +89,10 @@ def _events(folder: Path, run: Path, name: str) -> pd.DataFrame | None:
     if not (files := _sidecars(folder, run, "_events.tsv")):
         log.warning(f"Leaving out {run.name}, which has no events file.")
         return None
-    if not {"onset", "duration"} <= set(events := read_tsv(files[0])):
+    events = read_tsv(files[0])
+    standard = {name for name in ("onset", "duration", "trial_type", "stim_file") if name not in events}
+    events = events.rename(columns=lambda name: column_name(name) if column_name(name) in standard else name)
+    if not {"onset", "duration"} <= set(events):
         raise InputError(f"{files[0]} needs the columns onset and duration, separated by tabs.")
     parts = entities(run)
     return events.drop(columns=["index", "split", "session"], errors="ignore").assign(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['inspect_study', 'format_inspection']
 
-# %% ../../nbs/datasets/06_inspection.ipynb #78a9f0cd
+# %% ../../nbs/datasets/06_inspection.ipynb #9d82931b
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ import numpy as np
 from ..core.errors import InputError, Problems, listing, name_rows
 from ..core.progress import log
 from ..core.settings import Settings
-from ..data.cleaning import choose_window, clean_signals, require_no_copies
+from ..data.cleaning import choose_window, clean_signals, require_no_copies, training_rows
 from ..data.stimuli import frame_times, read_clips
 from ..data.trials import Trials, trainable
 from .studies import Reading
@@ -25,7 +25,7 @@ from ..recordings.channels import find_channels
 from ..recordings.modality import MODALITIES
 from ..recordings.quality import some_samples
 
-# %% ../../nbs/datasets/06_inspection.ipynb #a22a72e7
+# %% ../../nbs/datasets/06_inspection.ipynb #7a62965f
 def _check_stimulus(path: Path, onset: float, duration: float, fps: float) -> bool:
     "Read the last frame that is needed, and say whether the stimulus also lasts to the trial's end."
     last_frame = onset + frame_times(duration, fps)[-1]
@@ -86,6 +86,11 @@ def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
         window = choose_window(
             training[(training.table.duration == usual) | (not trials.kind.over_time)], settings
         )
+        if not problems.messages:  # All is well so far, so a run's own check can add what it would leave out.
+            fitted = training_rows(trials.train, settings)
+            window = fitted.window
+            for note in fitted.notes.values():
+                log.warning(note)
         used = trials[
             trials.table.table_row.isin(training.table.table_row) | (trials.table.get("split") == "test")
         ]

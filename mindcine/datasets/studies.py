@@ -6,7 +6,7 @@
 __all__ = ['DATASETS', 'STUDY_SETTINGS', 'NOT_CARRIED_OVER', 'cells_and_objects', 'open_object', 'find_dataset', 'study_settings',
            'subjects_of', 'table_of', 'Reading', 'load']
 
-# %% ../../nbs/datasets/05_studies.ipynb #14880c6a
+# %% ../../nbs/datasets/05_studies.ipynb #31723580
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +17,6 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import MOST_ROWS, InputError, Problems, require_at_most, suggestion
-from ..core.progress import log
 from ..core.settings import Settings, StudySettings, read_settings, resolve_settings
 from ..core.store import array_digest, cache_key
 from ..data.events import events_of, trials_from_triggers, uses_events
@@ -149,7 +148,7 @@ def open_object(data: Any, name: str, settings: Settings, duration: float | None
             return prepared(array_recording(data, settings, duration), settings, Path.cwd(), "V")
         return prepared(data, settings, Path.cwd(), settings.unit)
 
-# %% ../../nbs/datasets/05_studies.ipynb #bc4a5134
+# %% ../../nbs/datasets/05_studies.ipynb #16d76bb8
 DATASETS: list[type[Dataset]] = [BDataStudy, TrialTable, SeedDV, ThingsEEG1, Bids, Horikawa, ThingsEEG2]
 
 
@@ -168,11 +167,10 @@ def study_settings(study: str | Path) -> dict[str, str]:
     "What a study's layout implies, and over that the `settings.ini` beside its table."
     dataset = find_dataset(study)
     files = {path.name.lower(): path for path in sorted(dataset.folder.iterdir())}
-    if "settings.ini.txt" in files:
-        log.warning(f"{files['settings.ini.txt']} is not read. Rename it to settings.ini.")
-    return dataset.implied_settings() | (
-        read_settings(files["settings.ini"]) if "settings.ini" in files else {}
-    )
+    file = files.get("settings.ini") or files.get(
+        "settings.ini.txt"
+    )  # Windows adds that suffix, and hides it.
+    return dataset.implied_settings() | (read_settings(file) if file else {})
 
 # %% ../../nbs/datasets/05_studies.ipynb #25d4a0b6
 def subjects_of(study: str | Path, **overrides: Any) -> list[str]:

@@ -65,7 +65,7 @@ def volumes_of(scan: Scan, trials: pd.DataFrame, delay: float) -> list[slice]:
         slice(start, start + max(1, length)) for start, length in zip(first.clip(min=0), count, strict=True)
     ]
 
-# %% ../../nbs/recordings/06_fmri.ipynb #cdacde96
+# %% ../../nbs/recordings/06_fmri.ipynb #875aafbe
 def entities(path: Path) -> dict[str, str]:
     "The `key-value` parts of a BIDS file's name."
     return {key: value for key, value in get_entities_from_fname(path.name, "ignore").items() if value}
@@ -90,8 +90,12 @@ def read_tsv(path: Path) -> pd.DataFrame:
             skip_blank_lines=False,
         )
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as a table of tab-separated values ({error}).") from None
-    table = table.rename(columns=str.strip).apply(lambda cells: cells.str.strip()).set_axis(table.index + 2)
+        raise InputError(
+            f"{path} cannot be read as a table of tab-separated values ({str(error).strip()})."
+        ) from None
+    table = (
+        table.rename(columns=str.strip).apply(lambda cells: cells.str.strip(" \0")).set_axis(table.index + 2)
+    )
     return table[(table != "").any(axis=1)].replace(["n/a", "N/A"], "")
 
 

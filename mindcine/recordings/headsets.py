@@ -170,7 +170,7 @@ def _rate(seconds: np.ndarray | None, notes: str, given: float | None) -> float:
     nearest = _USUAL_RATES[np.abs(_USUAL_RATES - measured).argmin()]
     return float(nearest if abs(nearest / measured - 1) < 0.03 else round(measured))
 
-# %% ../../nbs/recordings/02_headsets.ipynb #45585e8d
+# %% ../../nbs/recordings/02_headsets.ipynb #9a8367fc
 def _emotiv_labels(path: Path) -> dict[int, str]:
     "The text of each marker in the JSON file beside `path`, by its number."
     stem = re.sub(r"(\.(md|mc|pm|fe|bp))+$", "", path.stem)
@@ -202,7 +202,7 @@ def _markers(table: pd.DataFrame, path: Path) -> pd.Series:
     if "MarkerIndex" in table:
         numbers = table.MarkerIndex[table.MarkerIndex > 0].drop(pd.concat(found).index, errors="ignore")
         if len(numbers := numbers.drop_duplicates()):  # An interval's end repeats its number.
-            found.append(numbers.map(_emotiv_labels(path)).fillna("marker").astype(str))
+            found.append(numbers.map(_emotiv_labels(path)).astype(str).fillna("marker"))
     return pd.concat(found)
 
 # %% ../../nbs/recordings/02_headsets.ipynb #531d3592
