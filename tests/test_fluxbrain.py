@@ -103,11 +103,11 @@ def test_nifti_betas_with_broken_voxels_and_another_mask(quick, tmp_path):
     for name, first in {"mask": 0, "shifted": 1}.items():
         inside = np.isin(np.arange(400), range(first, first + 300)).reshape(10, 10, 4)
         nibabel.Nifti1Image(inside.astype(np.uint8), np.eye(4)).to_filename(tmp_path / f"{name}.nii")
-    table.assign(recording="betas.nii").to_csv(tmp_path / "trials.csv", index=False)
+    table.assign(recording="betas.nii", subject="01").to_csv(tmp_path / "trials.csv", index=False)
 
     scores = mindcine.run(tmp_path, tmp_path / "run", mask="mask.nii", **quick | dict(generator="none"))
     assert np.load(tmp_path / "run/reconstructions.npy").shape == (20, 1, 16, 24, 3)
-    assert scores["pixel_r"].value > 0.9
+    assert scores["pixel_r"].value > 0.9 and scores["label_accuracy"].value > 0.9
     with pytest.raises(mindcine.InputError, match="another mask"):
         reconstruct(tmp_path / "run", tmp_path, tmp_path / "again", mask="shifted.nii")
 

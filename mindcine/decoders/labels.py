@@ -133,7 +133,7 @@ def class_log_prior(labels: Tensor, classes: int) -> Tensor:
     real = (1 - by_chance / ((counts - even).square().sum() / even)).clamp(min=0)
     return (even + real * (counts - even) + 0.5).log().log_softmax(0)
 
-# %% ../../nbs/decoders/04_labels.ipynb #883c0c57
+# %% ../../nbs/decoders/04_labels.ipynb #68dd1036
 @dataclass(frozen=True)
 class Loan:
     scores: Tensor  # (trials, classes), each from a fit that did not see that trial.
@@ -159,7 +159,8 @@ class Ensemble(Fitted):
 
     def _weigh(self, scores: Tensor, labels: Tensor, used: Tensor) -> Tensor:
         weights, used = torch.zeros(len(used)), used if used.any() else torch.arange(len(used)) == 0
-        weights[used] = stacking_weights(scores[used], labels, self.log_prior) if len(labels) else 1.0
+        # With no held-out trial to judge by, a classifier may break ties, and claim no more.
+        weights[used] = stacking_weights(scores[used], labels, self.log_prior) if len(labels) else 1e-3
         return weights
 
     def _check_high_bands(self, scores: Tensor, labels: Tensor) -> None:

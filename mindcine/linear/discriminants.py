@@ -23,7 +23,7 @@ from ..core.tensors import Fitted
 from ..core.training import Fold
 from ..models.prototypes import class_means
 
-# %% ../../nbs/linear/05_discriminants.ipynb #916dc9f9
+# %% ../../nbs/linear/05_discriminants.ipynb #97edcf04
 _TRIALS_PER_FEATURE = 6
 
 
@@ -49,7 +49,8 @@ class Discriminant(Fitted):
             residuals.T @ residuals / len(x),
             1 / (1 + len(x) / (_TRIALS_PER_FEATURE * x.shape[1])),
         )
-        identity = torch.eye(len(noise)) * noise.diagonal().mean().clamp(min=1e-8)
+        # Classes of one trial each have no residuals, and are not free of noise for that.
+        identity = torch.eye(len(noise)) * noise.diagonal().mean().clamp(min=0.1 * x.var(0).mean() + 1e-8)
         self.weights = torch.linalg.solve(noise.lerp(identity, shrinkage), contrasts.T).contiguous()
         self.intercept = -centre @ self.weights - (contrasts.T * self.weights).sum(0) / 2
 
