@@ -85,6 +85,7 @@ def unchanged(table):
         (unchanged, "fps", "KEY=VALUE"),
         (unchanged, "size=0x64", "size = 0x64"),
         (unchanged, "encoder=mpl", "encoder = mpl"),
+        (unchanged, "lora_rank=4", "would do nothing"),
         (unchanged, "channels=Oz, Nose", "no channel 'Nose'"),
         (unchanged, "test_groups=block9", "no group"),
         (unchanged, "image_model=./absent/model/folder", "cannot be downloaded"),
@@ -98,7 +99,7 @@ def unchanged(table):
         (last_cell("recording", "simulated1_raw.fif"), "seed=0", "row 91 share samples with the training"),
         (last_cell("recording", "./simulated1_raw.fif"), "seed=0", "two names"),
         (lambda table: table.assign(split="train"), "seed=0", "no test rows"),
-        (lambda table: table.drop(columns="stimulus"), "seed=0", "no training row has a stimulus"),
+        (lambda table: table.drop(columns=["stimulus", "label"]), "seed=0", "no training row has a stimulus"),
         (lambda table: table.drop(columns="split").head(18), "seed=0", "one group"),
     ],
 )

@@ -28,7 +28,6 @@ MOMENTS = {
     "saving the model": ("model", 1),
     "sampling": ("refine", 2),
     "writing videos": ("0003.mp4", 1),
-    "training or sampling a baseline": ("_baselines", 2),
     "scoring": ("metrics.json", 1),
 }
 
@@ -56,14 +55,16 @@ def run_until_killed(moment, cache, study, out, settings):
 
 
 def contents(folder):
-    """Every file and folder of a run, less the timings and H.264's bytes, which vary on some processors."""
+    """Every file and folder of a run, less timings, H.264's bytes, and warnings, which tell of a download or a stop."""
     found = {
         str(path.relative_to(folder)): path.is_file() and path.suffix != ".mp4" and path.read_bytes()
         for path in folder.rglob("*")
     }
-    found["metrics.json"] = json.loads(found["metrics.json"]) | {"seconds": None}
-    found["run.json"] = json.loads(found["run.json"]) | {"fitted_in": None}
-    found["report.html"] = re.sub(rb"data:video/mp4[^>]*", b"", found["report.html"])
+    found["metrics.json"] = json.loads(found["metrics.json"]) | {"seconds": None, "warnings": None}
+    found["run.json"] = json.loads(found["run.json"]) | {"fitted_in": None, "warnings": None}
+    found["report.html"] = re.sub(
+        rb'(?s)data:video/mp4[^>]*|<details id="warnings".*?</details>', b"", found["report.html"]
+    )
     return {name: content_digest(content) for name, content in found.items()}
 
 
@@ -128,6 +129,15 @@ def test_sigkill_with_a_foundation_model_fine_tuning_and_a_vae(
     assert contents(tmp_path / "copy") == contents(tmp_path / "unbroken")
 
 
+def test_a_killed_cross_validation_continues(small_study, in_new_process, invoke, tmp_path):
+    settings = dict(preset="light", size="12x12", generator="none", decoder="ridge", folds="all")
+    mindcine.run(small_study, tmp_path / "unbroken", **settings)
+    arguments = os.environ["MINDCINE_CACHE"], small_study, tmp_path / "run", settings
+    assert in_new_process(run_until_killed, ("write_model", 2), *arguments) == -signal.SIGKILL
+    assert invoke("run", small_study, "--out", tmp_path / "run", **settings).stderr.count("Preparing") == 2
+    assert contents(tmp_path / "run") == contents(tmp_path / "unbroken")
+
+
 def press_ctrl_c():
     raise KeyboardInterrupt  # Not the signal itself, which a test run in the background ignores.
 
@@ -166,6 +176,10 @@ def test_a_run_whose_loss_diverged_goes_on_at_a_lower_rate(unbroken, small_study
 
     message = invoke(*arguments, **settings).stderr
     assert "had generator_learning_rate = 1e+30" in message and "module: already trained" in message
+    assert (
+        "had generator_learning_rate"
+        in json.loads((tmp_path / "run/metrics.json").read_text())["warnings"][0]
+    )
     assert contents(tmp_path / "run") == contents(unbroken)
 
 

@@ -13,6 +13,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import mindcine
+from mindcine.core.settings import OWN_SETTINGS
+from mindcine.decoders.ridge import RidgeDecoder
+from mindcine.parts import DECODERS
 
 FORMULA, ESCAPE = r"=1+1 <img src=x onerror=alert(1)> \input{x} $(touch made) | 5%", "../../outside"
 
@@ -105,6 +108,22 @@ def test_a_sweep_in_which_no_job_can_start_writes_nothing(three_subjects, invoke
     assert not (tmp_path / "out").exists()
 
 
+def test_a_job_is_sent_the_user_s_own_part_and_can_cross_validate(small_study, tmp_path, monkeypatch):
+    class Constant(RidgeDecoder):
+        def latents(self, signals):
+            return super().latents(signals) * self.settings.gain
+
+    monkeypatch.setitem(DECODERS["eeg"], "mine", Constant)
+    monkeypatch.setitem(OWN_SETTINGS, "gain", 1.0)
+    (tmp_path / "plan.ini").write_text("decoder = mine\ngain = 0\nfolds = all")
+    result = mindcine.sweep(
+        tmp_path / "plan.ini", small_study, tmp_path / "out", preset="light", size="8x8", generator="none"
+    )
+    assert not result.failures
+    (frames,) = map(np.load, tmp_path.glob("out/runs/*/reconstructions.npy"))
+    assert len(frames) == 18 and len(np.unique(frames, axis=0)) == 3  # Each fold's mean.
+
+
 def signal_once_begun(send, record):
     def watch():
         while not record.exists():
@@ -115,15 +134,20 @@ def signal_once_begun(send, record):
 
 
 @pytest.mark.slow
-def test_a_sweep_outlives_a_killed_worker_and_continues_after_ctrl_c(
-    three_subjects, quick, invoke, tmp_path, monkeypatch
-):
+def test_a_sweep_outlives_a_killed_worker_and_continues_after_ctrl_c(three_subjects, invoke, tmp_path):
     (tmp_path / "plan.ini").write_text("decoder = ridge\ngenerator = none\n[a]")
     runs = tmp_path / "out/runs"
 
     def sweep(status):
         return invoke(
-            "sweep", tmp_path / "plan.ini", three_subjects, "--out", runs.parent, status=status, **quick
+            "sweep",
+            tmp_path / "plan.ini",
+            three_subjects,
+            "--out",
+            runs.parent,
+            status=status,
+            preset="light",
+            size="24x16",
         )
 
     def workers():

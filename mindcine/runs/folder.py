@@ -108,7 +108,7 @@ def _recorded_settings(
         }
     return {key: recorded.get(key, usual.get(key, "") if key in asked else now[key]) for key in now}
 
-# %% ../../nbs/runs/00_folder.ipynb #872e8e15
+# %% ../../nbs/runs/00_folder.ipynb #a353d1d5
 _Result = TypeVar("_Result")
 
 
@@ -169,7 +169,7 @@ class RunFolder:
             write_record(
                 self.path / RECORD, self._identity() | {"remedies": record.get("remedies", _MEMORY_SETTINGS)}
             )
-        for folder in (self.path, self.path / "videos", self.path / WORK):
+        for folder in (self.path, self.path / "videos", self.path / "folds", self.path / WORK):
             remove_scraps(folder)
 
     def _leave_if_empty(self) -> None:
