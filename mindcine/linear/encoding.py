@@ -6,7 +6,7 @@
 __all__ = ['Factors', 'Merit', 'standardised', 'Responses', 'fit_responses', 'EncodingModel', 'blurred_views', 'best_features',
            'closeness', 'VoxelRegression', 'without_shared_noise', 'Inversion']
 
-# %% ../../nbs/linear/00_encoding.ipynb #50551228
+# %% ../../nbs/linear/00_encoding.ipynb #43c0bab6
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.basis import Basis
+from ..core.store import kept
 from ..core.tensors import Fitted
 from ..core.training import Fold
 
@@ -80,7 +81,7 @@ class EncodingModel:
         "The voxels, from most evidence to least."
         return self.evidence(x, rows).argsort(descending=True, stable=True)
 
-# %% ../../nbs/linear/00_encoding.ipynb #d894ee9c
+# %% ../../nbs/linear/00_encoding.ipynb #724b9b9b
 def blurred_views(frames: Tensor) -> list[Tensor]:
     "Small `(..., 3, height, width)` frames as flat features, under Gaussian blurs of 2.5%, 5% and 10% of their size."
 
@@ -92,14 +93,24 @@ def blurred_views(frames: Tensor) -> list[Tensor]:
     return [(blur(rows, width) @ frames @ blur(columns, width).T).flatten(-3) for width in (0.025, 0.05, 0.1)]
 
 
-def best_features(x: Tensor, candidates: Sequence[Tensor]) -> Tensor:
-    "Whichever of the `(trials, volumes, size)` `candidates` has the most evidence over all voxels."
-    rows = torch.arange(len(x))
-    return max(
-        candidates, key=lambda features: float(EncodingModel(features.flatten(0, 1)).evidence(x, rows).sum())
+def _compact(features: Tensor) -> Tensor:
+    "The leading principal components of `(trials, volumes, size)`, so that no fold has to find them again."
+    if features.shape[-1] <= (most := 3 * _MOST_FEATURES // 2):
+        return features
+    return kept(
+        lambda: Basis().fit(features.flatten(0, 1), most).project(features), "compact", features, share=True
     )
 
-# %% ../../nbs/linear/00_encoding.ipynb #f7ad139d
+
+def best_features(x: Tensor, candidates: Sequence[Tensor]) -> Tensor:
+    "Whichever of the `(trials, volumes, size)` `candidates` has the most evidence over all voxels, made compact."
+    rows = torch.arange(len(x))
+    return max(
+        map(_compact, candidates),
+        key=lambda features: float(EncodingModel(features.flatten(0, 1)).evidence(x, rows).sum()),
+    )
+
+# %% ../../nbs/linear/00_encoding.ipynb #83f91b27
 Factors = tuple[Tensor, Tensor]  # (voxels, rank) and (rank, targets), whose product is a weight matrix.
 
 
@@ -153,7 +164,7 @@ class VoxelRegression(Fitted, ABC):
         merit: Merit = closeness,
     ) -> Tensor:
         "Returns each row's prediction from the fold that held it out. `views` are other features for the voxels to follow."
-        features = best_features(x, [y, *views]) if views else y
+        features = best_features(x, [y, *views]) if views else _compact(y)
         guesses = []
         for fit, held in folds:
             part = x[held]

@@ -90,7 +90,7 @@ def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> di
     names |= dict(depth=settings.depth_model, condition=settings.video_model)
     return features | {job: name for job, name in names.items() if name and job in jobs}
 
-# %% ../../nbs/targets/04_targets.ipynb #27074a7c
+# %% ../../nbs/targets/04_targets.ipynb #bb41c9f2
 def _captions(
     table: pd.DataFrame, keyframes: list[np.ndarray], names: Mapping[str, str], offload: bool
 ) -> list[str]:
@@ -114,7 +114,7 @@ def compute_targets(
         table.assign(clip=clips.of_trial)
         .groupby(["clip", "caption", "label"], sort=False)
         .ngroup()
-        .to_numpy()
+        .to_numpy(copy=True)
     )
     first = np.unique(rows, return_index=True)[1]
     table, shown = table.iloc[first], clips.of_trial[first]
