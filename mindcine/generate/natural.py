@@ -27,8 +27,8 @@ from .sampling import Steering, guided_sample, make_scheduler, seeded_noise
 from ..targets.codec import Codec, as_frames, as_pixels
 from ..targets.embeddings import keyframe
 
-# %% ../../nbs/generate/05_natural.ipynb #1e8338ba
-_MOST_GAIN, _COLOUR_GAIN = 4, 0.33
+# %% ../../nbs/generate/05_natural.ipynb #249fe85e
+_MOST_GAIN, _COLOUR_GAIN = 6, 0.25
 
 
 def blurred(pictures: Tensor, cycles: float) -> Tensor:
@@ -52,8 +52,8 @@ def with_contrast(picture: Tensor, contrast: Tensor) -> Tensor:
     )
     return picture + torch.lerp(added.mean(-3, keepdim=True), added, _COLOUR_GAIN)
 
-# %% ../../nbs/generate/05_natural.ipynb #c7bcf17d
-_STEP, _STEPS, _LAST_STEPS, _LAST = 0.024, 3, 4, 0.4
+# %% ../../nbs/generate/05_natural.ipynb #627a67ef
+_STEP, _STEPS, _LAST_STEPS, _LAST = 0.028, 5, 6, 0.5
 _HOLD, _HELD_CYCLES = 0.3, 2
 
 
@@ -67,19 +67,19 @@ def steering(
     "Moves one picture towards a higher `fit`, and holds its coarsest scales to `layout`."
     shifts, (height, width) = np.random.default_rng(seed), layout.shape[-2:]
 
-    def gradient(picture: Tensor, first: bool) -> Tensor:
+    def gradient(picture: Tensor, whole: bool) -> Tensor:
         top, left = shifts.integers(3, size=2)
         with torch.enable_grad():
             picture = picture.detach().requires_grad_()
             shifted = F.pad(picture, (1, 1, 1, 1), mode="reflect")[
                 ..., top : top + height, left : left + width
             ]
-            return torch.autograd.grad(fit(shifted, first).sum(), picture)[0]
+            return torch.autograd.grad(fit(shifted, whole).sum(), picture)[0]
 
     def steer(picture: Tensor, left: float) -> Tensor:
         velocity, length = torch.zeros_like(picture), guidance * _STEP * (0.7 + 0.3 * left if left else _LAST)
         for step in range(_STEPS if left else _LAST_STEPS):
-            velocity = 0.6 * velocity + _unit(prior.coloured(gradient(picture, step == 0)))
+            velocity = 0.6 * velocity + _unit(prior.coloured(gradient(picture, step % 2 == 0)))
             picture = picture + length * _unit(velocity)
             picture = (picture + _HOLD * blurred(layout - picture, _HELD_CYCLES)).clamp(-1, 1)
         return picture
@@ -103,9 +103,9 @@ def animated(still: Tensor, coarse: Tensor) -> Tensor:
     path = np.cumsum([(0, 0), *(moves[best] for best in errors.argmin(1).tolist())], 0)
     return coarse + torch.stack([_shifted(still - coarse[middle], *place) for place in path - path[middle]])
 
-# %% ../../nbs/generate/05_natural.ipynb #605358eb
+# %% ../../nbs/generate/05_natural.ipynb #78985be6
 _MOST_PICTURES, _LONGEST_SIDE = 2000, 128
-_BETA, _MOST_NOISE = 150, 0.3
+_BETA, _MOST_NOISE, _WIDER = 200, 0.15, 1.8
 
 
 def noise_schedule() -> dict[str, object]:
@@ -119,7 +119,7 @@ class NaturalGenerator(Generator):
     "Quilts patches of the training stimuli, steered by the encoding model."
 
     condition = "none"
-    choices: ClassVar[Mapping[str, tuple[float, ...]]] = {"strength": (0.3, 0.1), "guidance": (2.5,)}
+    choices: ClassVar[Mapping[str, tuple[float, ...]]] = {"strength": (0.15, 0.05), "guidance": (2.5,)}
 
     def __init__(self, layout: Layout, settings: GeneratorSettings) -> None:
         super().__init__(layout, settings)
@@ -160,7 +160,7 @@ class NaturalGenerator(Generator):
             keep=content_digest(self, sampler, prediction.likelihood, device().type),
         ).numpy()
 
-# %% ../../nbs/generate/05_natural.ipynb #8b61d204
+# %% ../../nbs/generate/05_natural.ipynb #da2402b7
 class _Painter:
     "From a batch of one trial's coarse clip and response to its finished clip."
 
@@ -184,12 +184,17 @@ class _Painter:
     def _steering(self, layout: Tensor, response: Tensor) -> Steering | None:
         if self.likelihood is None or not self.settings.guidance:
             return None
-        decoded = self.likelihood.mixture(response, self.summaries) @ self.tokens
+        # The encoding model saw the stimuli sharper, and moving. Centring takes off what that difference adds.
+        centre = self.summaries.mean(0)
+        decoded = self.likelihood.mixture(response, _WIDER * (self.summaries - centre)) @ self.tokens
 
-        def fit(picture: Tensor, first: bool) -> Tensor:
-            cosine = F.cosine_similarity(self.prior.features(picture).flatten(1), decoded)
-            # The likelihood doubles the cost, so it is asked once in each round, and momentum carries it on.
-            return _BETA * cosine + (self.likelihood(picture[:, None], response) if first else 0)
+        def fit(picture: Tensor, whole: bool) -> Tensor:
+            total = _BETA * F.cosine_similarity(self.prior.features(picture).flatten(1), decoded)
+            if whole:
+                total = total + self.likelihood.scores(
+                    response, self.likelihood.summarise(picture[:, None]) - centre
+                )
+            return total
 
         return steering(fit, layout, self.prior, self.settings.guidance, self.settings.seed)
 
