@@ -206,7 +206,7 @@ def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any]
         return open_fmri(name, ready, folder, settings)
     return open_eeg(file, ready, folder, settings, duration)
 
-# %% ../../nbs/datasets/05_studies.ipynb #c2eac21b
+# %% ../../nbs/datasets/05_studies.ipynb #2925e00a
 class Reading:
     "A study, read as far as its mistakes allow. `trials` has the rows without any, or is None."
 
@@ -228,7 +228,10 @@ class Reading:
             self.table = chosen_rows(standard_table(cells, self.problems), self.settings, self.path)
         if not len(self.table):
             raise InputError(f"{self.path} has no trials. Check the settings that pick its events.")
-        rows = self._placed()
+        if not len(rows := self._placed()) and not self.problems.messages:
+            raise InputError(
+                f"Every trial of {self.path} comes before its recording starts. Check the onsets."
+            )
         if split and len(rows) and not self.settings.folds:
             rows = self._with_split(rows)
         trials = Trials(rows, self.path.absolute(), own | overrides, self.recordings, rows, of_study=own)

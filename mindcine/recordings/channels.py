@@ -86,7 +86,7 @@ _OTHER_INPUT = re.compile(
 _OTHER_ON_SCALP = re.compile(r"^([hv]eo|[lr]oc\b|[ils]o[12]$|exg|dc\d|erg|eda|temp|acc)", re.I)
 _NUMBERED = re.compile(r"(eeg|ch|chan|channel|[a-i])?[ _.-]*#(of#)?")
 
-# %% ../../nbs/recordings/00_channels.ipynb #d8ad7502
+# %% ../../nbs/recordings/00_channels.ipynb #0834ed57
 def _in_banks(names: list[str]) -> list[str]:
     "Those of `names` that are a bank and a number, if that is how this cap names its channels."
     banked = [name for name in names if re.fullmatch(r"[A-I]\d+", name, re.I)]
@@ -110,13 +110,15 @@ def _electrodes(recording: Recording, names: list[str], implanted: bool) -> set[
     # In a pair such as O1-A2, the first is where the channel records.
     first = {name: re.split(r"[-:]", standard_name(name))[0].strip().lower() for name in names}
     known = {name for name in names if name in placed or (not implanted and first[name] in _scalp_sites())}
-    series = {name: re.sub(r"\d+", "#", name.lower()) for name in names}
+    forms = {name: re.sub(r"\d+", "#", name.lower()) for name in names}
+    # LD7 and LE4 count as one series, since a row of such a cap may have only one or two electrodes.
+    series = {name: form[0] + re.sub("[a-z]", "a", form[1:]) for name, form in forms.items() if "#" in form}
     sizes = Counter(series.values())
     numbered = {
         name
-        for name in names
+        for name in series
         if sizes[series[name]] >= (2 if implanted else 3)
-        or (not implanted and _NUMBERED.fullmatch(series[name]))
+        or (not implanted and _NUMBERED.fullmatch(forms[name]))
     }
     return known | numbered if len(numbered - known) > len(known) or _in_banks(names) else known
 

@@ -172,8 +172,8 @@ def with_pauses(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:
     marks.append(starts[at] + seconds - starts[0], pauses[at] / rate, ["BAD_pause"] * len(at))
     return whole.set_annotations(marks, verbose="error")
 
-# %% ../../nbs/recordings/01_clocks.ipynb #1dd13ece
+# %% ../../nbs/recordings/01_clocks.ipynb #9bb22322
 def mark_joins(raw: mne.io.BaseRaw, marks: mne.Annotations) -> None:
-    "Mark each New Segment among `marks` as bad in `raw`, in place."
-    onsets = marks.onset[[text.startswith("New Segment") for text in marks.description]]
+    "Mark each join among `marks` as bad in `raw`, in place."
+    onsets = marks.onset[[text.startswith("New Segment") or text == "__" for text in marks.description]]
     raw.annotations.append(onsets, np.zeros(len(onsets)), ["BAD_join"] * len(onsets))

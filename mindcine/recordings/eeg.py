@@ -64,7 +64,7 @@ def _convert_to_volts(recording: Recording, unit: str) -> None:
     ):
         recording.load_data().apply_function(in_volts, picks="data", channel_wise=False, unit=unit)
 
-# %% ../../nbs/recordings/05_eeg.ipynb #779aa0b0
+# %% ../../nbs/recordings/05_eeg.ipynb #ba80bb16
 def _read_neuroscan(path: Path) -> mne.io.BaseRaw:
     with suppress(RuntimeError):
         return mne.io.read_raw_cnt(path)
@@ -96,6 +96,10 @@ def _read_by_mne(path: Path) -> Recording:
         case ".mff":
             require_extra("mffpy", "formats")
             return mne.io.read_raw_egi(path)
+        case ".fif":  # Active shielding distorts the field, which matters for finding sources and not here.
+            return mne.io.read_raw(path, allow_maxshield="yes")
+        case ".nedf":  # MNE fails to read a part of such a file.
+            return mne.io.read_raw(path, preload=True)
         case ".raw":
             return mne.io.read_raw_egi(path)
         case ".ns1" | ".ns2" | ".ns4" | ".ns5" | ".ns6":
@@ -112,14 +116,21 @@ def _read_by_mne(path: Path) -> Recording:
             return mne.io.read_raw(path, encoding="latin1")
     return mne.io.read_raw(path)
 
-# %% ../../nbs/recordings/05_eeg.ipynb #b4977ef0
+# %% ../../nbs/recordings/05_eeg.ipynb #71854acf
 def _read_continuous(path: Path) -> Recording:
     in_bids = any((folder / "dataset_description.json").exists() for folder in path.absolute().parents[2:4])
     if not (
         in_bids and path.parent.name in SENSOR_TYPES and re.fullmatch(f"sub-.*_{path.parent.name}", path.stem)
     ):
         return _read_by_mne(path)
-    raw = read_raw_bids(get_bids_path_from_fname(path.absolute(), check=False), verbose="error")
+    try:
+        raw = read_raw_bids(get_bids_path_from_fname(path.absolute(), check=False), verbose="error")
+    except Exception as error:
+        _read_by_mne(path)  # A fault in the recording itself is named by its own reader.
+        raise InputError(
+            f"{path} is sound, but mne-bids cannot read the files that describe it ({error!r}). "
+            "Check its events, channels and JSON files with the BIDS validator."
+        ) from None
     if path.suffix.lower() == ".vhdr":  # mne-bids replaces the file's own markers.
         mark_joins(raw, mne.io.read_raw(path).annotations)
     return raw
