@@ -6,7 +6,7 @@
 __all__ = ['DATASETS', 'STUDY_SETTINGS', 'NOT_CARRIED_OVER', 'cells_and_objects', 'open_object', 'find_dataset', 'study_settings',
            'subjects_of', 'table_of', 'Reading', 'load']
 
-# %% ../../nbs/datasets/05_studies.ipynb #31723580
+# %% ../../nbs/datasets/05_studies.ipynb #bc4d74f8
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,7 +23,7 @@ from ..data.events import events_of, trials_from_triggers, uses_events
 from ..data.splits import mark_repeats, require_separate_groups, require_separate_samples, rows_to_test
 from ..data.table import FOUND_FROM, column_names, on_disk, standard_table, tidy_cell
 from ..data.timing import place_trials
-from ..data.trials import Trials
+from ..data.trials import Trials, default_test_rows
 from .bdata import BDataStudy, Horikawa, is_bdata, open_bdata
 from .bids import Bids, ThingsEEG1
 from .dataset import Dataset, TrialTable, chosen_rows
@@ -206,7 +206,7 @@ def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any]
         return open_fmri(name, ready, folder, settings)
     return open_eeg(file, ready, folder, settings, duration)
 
-# %% ../../nbs/datasets/05_studies.ipynb #2925e00a
+# %% ../../nbs/datasets/05_studies.ipynb #35206962
 class Reading:
     "A study, read as far as its mistakes allow. `trials` has the rows without any, or is None."
 
@@ -282,6 +282,8 @@ class Reading:
         with self.problems.noting():
             # The groups are those of the whole table, even if all the rows of one have mistakes.
             is_test = table.table_row.isin(self.table.table_row[rows_to_test(self.table, groups)]).to_numpy()
+            if not (groups or "split" in table or self.problems.messages):
+                is_test = default_test_rows(Trials(table, self.path, {}, self.recordings, table))
             for check in (require_separate_groups, require_separate_samples):
                 with self.problems.noting():
                     check(table, is_test)
