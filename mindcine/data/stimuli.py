@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['PICTURES', 'frame_times', 'is_picture', 'read_clips', 'read_every_frame', 'Clips']
 
-# %% ../../nbs/data/06_stimuli.ipynb #aeb64363
+# %% ../../nbs/data/06_stimuli.ipynb #9fb12c82
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 
 import av
 import numpy as np
@@ -28,6 +30,7 @@ from mindcine.core.errors import (
     require_room,
 )
 from ..core.files import file_digest
+from ..core.memory import Memo
 from ..core.progress import progress
 from ..core.store import array_digest, cache_key, fill_cache, read_cached
 from .trials import Trials
@@ -210,19 +213,15 @@ def read_every_frame(path: Path) -> Iterator[tuple[np.ndarray, float]]:
         else:
             yield from ((_upright(frame, None), leaves) for frame, leaves in _on_screen(path))
 
-# %% ../../nbs/data/06_stimuli.ipynb #903df19d
-def _decode(
-    sources: Sequence[tuple[Path, float]],
-    times: np.ndarray,
-    size: tuple[int, int],
-    blame: Callable[[Path], str],
-) -> list[str]:
+# %% ../../nbs/data/06_stimuli.ipynb #0b2a66d0
+_Source: TypeAlias = tuple[Path, float]  # A file, and an onset in it.
+_Blame: TypeAlias = Callable[[Path], str]
+_Known: TypeAlias = dict[tuple[str, float, int, int], tuple[str, str]]
+
+
+def _decode(sources: Sequence[_Source], times: np.ndarray, size: tuple[int, int], blame: _Blame) -> list[str]:
     "Put the clip at each file and onset in the cache, and return their keys. `blame` says where a file is named."
-    digests = {}
-    for path in dict.fromkeys(path for path, _ in sources):
-        if not path.is_file():
-            raise InputError(f"{blame(path)}there is no stimulus {path}. Paths are relative to the table.")
-        digests[path] = file_digest(path)
+    digests = {path: file_digest(path) for path in dict.fromkeys(path for path, _ in sources)}
     keys = [cache_key("clip", 2, digests[path], (at + times).round(6).tolist(), size) for path, at in sources]
 
     def decode(missing: list[int]) -> Iterator[tuple[int, np.ndarray]]:
@@ -239,7 +238,29 @@ def _decode(
     fill_cache(keys, lambda missing: progress(decode(missing), "Decoding stimuli", len(missing)))
     return keys
 
-# %% ../../nbs/data/06_stimuli.ipynb #ad609232
+
+def _checked(
+    sources: Sequence[_Source], times: np.ndarray, size: tuple[int, int], blame: _Blame, known: _Known
+) -> tuple[list[str], list[str]]:
+    "Each clip's key and the digest of its frames. Those that are `known`, and whose file is unchanged, cost nothing."
+    versions = []
+    for path, onset in sources:
+        if not path.is_file():
+            raise InputError(f"{blame(path)}there is no stimulus {path}. Paths are relative to the table.")
+        versions.append((str(path), onset, (status := path.stat()).st_mtime_ns, status.st_size))
+    try:
+        for key, _ in islice(known.values(), 1):
+            read_cached(key)
+    except OSError:  # The cache has been deleted or moved since.
+        known.clear()
+    new = [number for number, version in enumerate(versions) if version not in known]
+    for number, key in zip(
+        new, _decode([sources[number] for number in new], times, size, blame), strict=True
+    ):
+        known[versions[number]] = key, array_digest(read_cached(key))
+    return [known[version][0] for version in versions], [known[version][1] for version in versions]
+
+# %% ../../nbs/data/06_stimuli.ipynb #2f297714
 class Clips:
     """The distinct clips that `trials` showed. Trial `i` showed `clips[clips.of_trial[i]]`.
 
@@ -253,6 +274,7 @@ class Clips:
             return f"{trials.path}, {name_rows(table[[folder / name == path for name in table.stimulus]])}: "
 
         of_trial, shown = pd.MultiIndex.from_frame(table[["stimulus", "stimulus_onset"]]).factorize()
+        self._memo = trials.memo
         self._read([(folder / name, onset) for name, onset in shown], times, size, blame)
         self.of_trial: np.ndarray = self.of_trial[of_trial]
 
@@ -260,19 +282,15 @@ class Clips:
     def of_files(cls, paths: Iterable[str | Path], times: np.ndarray, size: tuple[int, int]) -> Self:
         "The clips at the start of these files, as if each were a trial."
         clips = cls.__new__(cls)
+        clips._memo = Memo()
         clips._read([(Path(path), 0.0) for path in paths], times, size, lambda path: "")
         return clips
 
-    def _read(
-        self,
-        sources: list[tuple[Path, float]],
-        times: np.ndarray,
-        size: tuple[int, int],
-        blame: Callable[[Path], str],
-    ) -> None:
+    def _read(self, sources: list[_Source], times: np.ndarray, size: tuple[int, int], blame: _Blame) -> None:
         require_room((len(sources), len(times), *size[::-1], 3), 1, "The stimuli", "Lower size or fps.")
-        keys = _decode(sources, times, size, blame)
-        self.of_trial, digests = pd.factorize(np.array([array_digest(read_cached(key)) for key in keys]))
+        known: _Known = self._memo.get(("clips", tuple(times), tuple(size)), dict)
+        keys, contents = _checked(sources, times, size, blame, known)
+        self.of_trial, digests = pd.factorize(np.array(contents))
         first = np.unique(self.of_trial, return_index=True)[1]
         self.digests: list[str] = digests.tolist()
         self.sources, self._keys = [sources[number] for number in first], [keys[number] for number in first]
@@ -295,6 +313,9 @@ class Clips:
         "Each trial's clip as `(frames, 3, height, width)` floats, at most `most` pixels on a side."
         shape = self[0].shape
         small = (shape[0], *(max(1, round(side * min(1, most / max(shape[1:3])))) for side in shape[1:3]), 3)
-        return np.stack([resize_local_mean(clip, small).astype(np.float32) for clip in self]).transpose(
-            0, 1, 4, 2, 3
-        )[self.of_trial]
+
+        def shrunk(number: int) -> np.ndarray:
+            return resize_local_mean(self[number], small).astype(np.float32)
+
+        each = [self._memo.get((digest, small), partial(shrunk, n)) for n, digest in enumerate(self.digests)]
+        return np.stack(each).transpose(0, 1, 4, 2, 3)[self.of_trial]

@@ -183,7 +183,7 @@ def table_of(study: str | Path, **overrides: Any) -> pd.DataFrame:
     dataset = find_dataset(study)
     return dataset.table(resolve_settings(study_settings(study), overrides), Problems(dataset.path))
 
-# %% ../../nbs/datasets/05_studies.ipynb #7f2a952f
+# %% ../../nbs/datasets/05_studies.ipynb #325afcb2
 def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any], settings: Settings) -> Any:
     name = rows.recording.iloc[0]
     duration = rows.duration.median() if rows.duration.notna().any() else settings.duration
@@ -206,7 +206,22 @@ def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any]
         return open_fmri(name, ready, folder, settings)
     return open_eeg(file, ready, folder, settings, duration)
 
-# %% ../../nbs/datasets/05_studies.ipynb #35206962
+
+def _idle_settings(kind: type[Dataset], rows: pd.DataFrame) -> dict[str, str]:
+    "The reason for each setting that reading these rows had no use for."
+    others = {key for other in DATASETS for key in other.own_settings} - set(kind.own_settings)
+    idle = dict.fromkeys(
+        others, f"the study is read as {'a trial table' if kind is TrialTable else kind.name}"
+    )
+    if "event_row" not in rows:
+        idle["trigger_channel"] = "no trial is given by its event"
+    if "event_row" in rows or rows.onset.isna().all():
+        idle["onset_unit"] = "no trial is given by its onset"
+    if rows.recording.drop_duplicates().str.contains(r"(?i)\.(?!csv|tsv|txt|npy)[a-z]\w+$").all():
+        idle["sampling_rate"] = "these files state their own rate"
+    return idle
+
+# %% ../../nbs/datasets/05_studies.ipynb #1cfa5875
 class Reading:
     "A study, read as far as its mistakes allow. `trials` has the rows without any, or is None."
 
@@ -220,9 +235,9 @@ class Reading:
             self.path, self.settings = dataset.path, resolve_settings(own, overrides)
             self.problems = Problems(self.path)
             self.table = dataset.table(self.settings, self.problems)
-            self.recordings = dataset.recordings(self.settings)
+            self.recordings, kind = dataset.recordings(self.settings), type(dataset)
         else:
-            own, self.settings = {}, resolve_settings(overrides)
+            own, self.settings, kind = {}, resolve_settings(overrides), TrialTable
             cells, self._objects, self.path = cells_and_objects(study, table, self.settings)
             self.problems = Problems(self.path)
             self.table = chosen_rows(standard_table(cells, self.problems), self.settings, self.path)
@@ -234,6 +249,7 @@ class Reading:
             )
         if split and len(rows) and not self.settings.folds:
             rows = self._with_split(rows)
+        self.idle = _idle_settings(kind, rows)
         trials = Trials(rows, self.path.absolute(), own | overrides, self.recordings, rows, of_study=own)
         self.trials = trials if len(rows) else None
 
