@@ -78,7 +78,7 @@ def test_haxby_gives_class_scores_and_no_video(real_data, command, tmp_path):
         json.loads((tmp_path / "run/metrics.json").read_text()),
         pd.read_csv(tmp_path / "run/trials.csv"),
     )
-    assert metrics["decoded"] and list(metrics["scores"]) == ["label_accuracy"]
+    assert metrics["decoded"] and list(metrics["scores"]) == ["label_accuracy", "label_auc"]
     assert not (tmp_path / "run/reconstructions.npy").exists()
 
     again = mindcine.load_model(tmp_path / "run")

@@ -10,7 +10,7 @@ import mindcine
 from mindcine.core.settings import resolve_settings
 from mindcine.data.cleaning import choose_window, clean_signals
 from mindcine.data.stimuli import read_clips
-from mindcine.metrics.evaluation import score_folders
+from mindcine.metrics.folders import score_folders
 
 
 def test_signals_are_the_recorded_volts(real_data):
