@@ -29,11 +29,11 @@ def recorded(count, snr, frequency=None, seed=0, rows=0):
     return volts.reshape(16, count, 200).swapaxes(0, 1), table.assign(subject=f"s{seed}")
 
 
-def loaded(*parts, test=5):
+def loaded(*parts, test=5, **settings):
     table = pd.concat([table for _, table in parts], ignore_index=True)
     table["split"] = np.where(table.group >= test, "test", "train")
     volts = np.concatenate([volts for volts, _ in parts])
-    return mindcine.load(volts, table=table, sampling_rate=200, channel_names=CAP.ch_names)
+    return mindcine.load(volts, table=table, sampling_rate=200, channel_names=CAP.ch_names, **settings)
 
 
 def accuracy(model, trials):
@@ -80,11 +80,28 @@ def test_a_new_subject_borrows_from_the_others():
     assert accuracy(model.adapt(new.train), new.test) > accuracy(alone, new.test) + 0.1
 
 
-def test_imagined_eeg_borrows_from_seen_trials_and_shows_its_class(tmp_path):
+@pytest.fixture
+def pictures(tmp_path):
+    """Red, green and blue, by label."""
     for number, label in enumerate("abc"):
         Image.fromarray(np.full((8, 8, 3), 255 * np.eye(3)[number], np.uint8)).save(tmp_path / f"{label}.png")
+    return {label: str(tmp_path / f"{label}.png") for label in "abc"}
+
+
+def test_averaged_repeats_keep_their_induced_power(pictures):
+    volts, table = recorded(120, 0.2, 10)
+    trials = loaded((volts, table.assign(stimulus=table.label.map(pictures))), test=3, average_repeats=True)
+    model = mindcine.MindCine("light", generator="none", size="8x8", fps=1, epochs=1).fit(trials.train)
+    probabilities = model.reconstruct(trials.test).probabilities
+    assert (
+        np.allclose(probabilities, pd.get_dummies(trials.test.table.label), atol=0.1)
+        and len(probabilities) == 3
+    )
+
+
+def test_imagined_eeg_borrows_from_seen_trials_and_shows_its_class(pictures):
     (volts, table), (faint, cues) = recorded(180, 0.15), recorded(120, 0.1, rows=1)
-    seen = table.assign(stimulus=[str(tmp_path / f"{label}.png") for label in table.label], condition="seen")
+    seen = table.assign(stimulus=table.label.map(pictures), condition="seen")
     imagined = cues.assign(stimulus="", condition="imagined", group=np.minimum(np.arange(120) // 3, 5))
     trials = loaded((volts, seen), (faint, imagined))
     test = trials.test[trials.test.table.condition == "imagined"]

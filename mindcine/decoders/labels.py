@@ -259,7 +259,7 @@ def _notes(seen: Mapping[str, Ensemble], imagined: Mapping[str, Ensemble]) -> di
         {"High frequencies": " ".join(warnings) + advice} if warnings else {}
     )
 
-# %% ../../nbs/decoders/04_labels.ipynb #880035a0
+# %% ../../nbs/decoders/04_labels.ipynb #d7dfbbec
 _MOST_TO_WHITEN = 2000  # Trials. More would not change the estimate.
 Way = Literal["seen", "imagined", "imagined trials only"]
 
@@ -329,18 +329,29 @@ class Labeller(nn.Module):
     def _as_seen(self, x: Tensor, subject: int) -> Tensor:
         return self.seen[subject](x, self.shared[0](x) if self.shared else None)
 
-    def probabilities(self, signals: Tensor, wide: Tensor | None, subject: int, way: Way = "seen") -> Tensor:
-        "`(trials, classes)`. Without `wide` signals, the bands that need them are left out."
+    def probabilities(
+        self,
+        signals: Tensor,
+        wide: Tensor | None,  # Without these, the bands that need them are left out.
+        subject: int,
+        way: Way = "seen",
+        repeat_of: np.ndarray
+        | None = None,  # Which row of the result each trial counts towards, if not its own.
+    ) -> Tensor:
+        "`(trials, classes)`"
+        imagined = way != "seen" and len(self.imagined) > 0
+        ensemble = (self.imagined if imagined else self.seen)[subject]
 
         def of_batch(*batch: Tensor) -> Tensor:
             x = self.spectra[subject](*batch) if self.spectra else batch[0]
-            if way == "seen" or not self.imagined:
-                return (self._as_seen(x, subject) + self.seen[subject].log_prior).softmax(1)
-            ensemble = self.imagined[subject]
-            scores = ensemble(x, self._as_seen(x, subject) if way == "imagined" else None)
-            return (scores + ensemble.log_prior).softmax(1)
+            as_seen = self._as_seen(x, subject)
+            return ensemble(x, as_seen if way == "imagined" else None) if imagined else as_seen
 
-        return in_batches(of_batch, signals, *([] if wide is None else [wide]), size=32)
+        scores = in_batches(of_batch, signals, *([] if wide is None else [wide]), size=32)
+        if repeat_of is not None:
+            total = torch.zeros(repeat_of.max() + 1, self.layout.classes)
+            scores = total.index_add(0, torch.tensor(repeat_of), scores)
+        return (scores + ensemble.log_prior.cpu()).softmax(1)
 
     def single_conditions(self, signals: Tensor, wide: Tensor | None, subjects: Sequence[str]) -> Tensor:
         "`(2, trials, classes)`: what seen trials alone would give, and imagined trials alone."
