@@ -150,7 +150,10 @@ class Design:
         shape = (self.permutations, self.unit.max() + 1)
         return 2 * np.random.default_rng(0).integers(2, size=shape, dtype=np.int8).astype(np.float32) - 1
 
-# %% ../../nbs/metrics/02_design.ipynb #d032c0bc
+# %% ../../nbs/metrics/02_design.ipynb #caa2d2e9
+_FEWEST_BLOCKS = 7
+
+
 def _threshold(first: np.ndarray, last: np.ndarray, kinds: np.ndarray) -> float | None:
     "If neighbouring units are alike, the likeness halfway between theirs and that of other units."
     some = slice(None, None, -(-len(kinds) // 400))
@@ -190,7 +193,7 @@ def _in_blocks(rows: pd.DataFrame, looks: Sequence[np.ndarray]) -> np.ndarray | 
             units = np.searchsorted(starts, units, "right") - 1
     return units
 
-# %% ../../nbs/metrics/02_design.ipynb #7e6c4132
+# %% ../../nbs/metrics/02_design.ipynb #0dfa2782
 def codes(table: pd.DataFrame, *columns: str) -> np.ndarray:
     "A number for each combination of values in `columns`, in the order in which they first occur."
     return table.groupby(list(columns), sort=False).ngroup().to_numpy()
@@ -246,6 +249,8 @@ def design_of(
         unit[rows.index] = unit.max() + 1 + units
     place, table = table.index.to_numpy().argsort(), table.sort_index()
     stratum, kind, pool = table[["stratum", "kind", "pool"]].to_numpy().T
+    if not continuous.any() and len(np.unique(unit)) < min(_FEWEST_BLOCKS, table.unit.nunique()):
+        stratum, unit = unit, table.unit.to_numpy()
     return Design(place, pd.factorize(unit)[0], stratum, kind, pool, continuous)
 
 # %% ../../nbs/metrics/02_design.ipynb #54b5fe41

@@ -134,7 +134,7 @@ def _judged(setting: str, judge: Judge | str, clips: np.ndarray, stimuli: np.nda
         for name, (ways, true_classes) in zip(names, N_WAY.values(), strict=True)
     }
 
-# %% ../../nbs/metrics/07_pairs.ipynb #a8ccb863
+# %% ../../nbs/metrics/07_pairs.ipynb #062a06d5
 @dataclass(eq=False)
 class Scorer:
     "The trials that the mask `rows` marks showed `stimuli[shown]`."
@@ -143,7 +143,6 @@ class Scorer:
     shown: np.ndarray
     rows: np.ndarray
     centre: np.ndarray | None = None  # The mean sketch of the training clips, if there are any.
-    classifiers: dict[str, Any] = field(init=False, default_factory=dict)
     _useless: dict[str, str] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:

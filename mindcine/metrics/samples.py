@@ -228,7 +228,7 @@ def differences(sample: Sample, ours: Scores, theirs: Scores) -> dict[str, Score
             found[name] = replace(difference(gains[rows], sample.design(rows)), trials=gains)
     return found
 
-# %% ../../nbs/metrics/08_samples.ipynb #287b8887
+# %% ../../nbs/metrics/08_samples.ipynb #966d47ac
 def _over(subjects: Sequence[Mapping[str, Score]], sheet: Sheet | None = None) -> dict[str, Score]:
     "The scores of `sheet` or, without one, paired differences."
     found = {}
@@ -258,7 +258,9 @@ def across_subjects(result: Scores, sheet: Sheet) -> Scores:
     if len(heads) > 1 and not result.verdict.confound and all(head.chance is not None for head in heads):
         main = over_subjects([Score(head.value, null=head.chance) for head in heads], UNBOUNDED, direction=1)
         text += f" Over subjects, {heads[0].name} is {main.value:.3f}, where chance is {main.null:.3f}"
-        text += f" (t test, p = {main.p:.2g})."
-        verdict = Verdict(bool(main.p is not None and main.p <= LEVEL), main.p, text)
+        if main.p is None:
+            verdict = Verdict(None, None, f"{text}.")
+        else:
+            verdict = Verdict(main.p <= LEVEL, main.p, f"{text} (t test, p = {main.p:.2g}).")
     paired = {name: _over([each.differences[name] for each in subjects]) for name in subjects[0].differences}
     return Scores(verdict, _over([each.scores for each in subjects], sheet), differences=paired)

@@ -151,7 +151,7 @@ class Comparison:
 # %% ../../nbs/metrics/03_statistics.ipynb #a35a6179
 FOLD_WIDENING = 2**0.5
 
-# %% ../../nbs/metrics/03_statistics.ipynb #83e70cc5
+# %% ../../nbs/metrics/03_statistics.ipynb #88b70579
 def difference(differences: np.ndarray, design: Design) -> Score:
     "One method's scores less another's, trial by trial."
     by_unit = np.bincount(design.unit, differences.round(6))  # Rounding errors are no difference.
@@ -166,6 +166,9 @@ def over_subjects(scores: Sequence[Score], bounds: Bounds, direction: int) -> Sc
     low, high = np.clip(np.array(interval(values, design, UNBOUNDED)), *bounds).tolist()
     if np.isnan(gains := values - np.array([score.null for score in scores], float)).any():
         return Score(float(values.mean()), low, high)
-    t = gains.mean() / max(gains.std(ddof=1), 1e-9) * len(gains) ** 0.5
+    null = float((values - gains).mean())
+    if gains.std() < 1e-9:  # Subjects who do not differ at all give no idea of how people do.
+        return Score(float(values.mean()), null=null)
+    t = gains.mean() / gains.std(ddof=1) * len(gains) ** 0.5
     p = stdtr(len(gains) - 1, -direction * t) if direction else 2 * stdtr(len(gains) - 1, -abs(t))
-    return Score(float(values.mean()), low, high, float((values - gains).mean()), float(p))
+    return Score(float(values.mean()), low, high, null, float(p))
