@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Fit', 'fetch_models_of_run', 'splits_of', 'run_stages', 'read_scores', 'run']
 
-# %% ../../nbs/runs/02_run.ipynb #169a5ca9
+# %% ../../nbs/runs/02_run.ipynb #529246cc
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ from ..core.memory import require_disk
 from ..core.progress import each_warning_once, log, timed, warnings_so_far
 from ..core.settings import Settings, format_settings, resolve_settings
 from ..core.tensors import led_by_main
-from ..core.videos import save_videos
+from ..core.videos import Videos, save_videos
 from ..data.cleaning import choose_window, clean_signals, video_bytes
 from ..data.stimuli import Clips, frame_times
 from ..data.trials import Trials, trainable
@@ -99,15 +99,16 @@ def _model_at(place: Path, folder: RunFolder, fit: Fit, training: Trials) -> tup
 def _warnings(folder: RunFolder) -> list[str]:
     return list(dict.fromkeys([*folder.record().get("warnings", ()), *warnings_so_far()]))
 
-# %% ../../nbs/runs/02_run.ipynb #e10e54c8
-def _ridge(model: Model, split: Trials) -> Model | None:
-    return None if model.settings.decoder == "ridge" else model.with_new_decoder(split.train, decoder="ridge")
-
-
-def _tested(model: Model, ridge: Model | None, split: Trials, generate: bool) -> Tested:
-    sampled = generate and model.settings.extra_controls
-    baselines = {"ridge": ridge.reconstruct(split.test, sampled)} if ridge else {}
-    return Tested(split.test, model.reconstruct(split.test, generate), baselines)
+# %% ../../nbs/runs/02_run.ipynb #a829d7b1
+def _baselines(model: Model, split: Trials) -> tuple[dict[str, Videos], dict[str, str]]:
+    "Each baseline's videos, and the reason for any that these data do not allow."
+    sampled = model.settings.extra_controls
+    videos, left_out = extra_controls(model, split.train, split.test) if sampled else ({}, {})
+    if model.settings.decoder != "ridge":
+        videos = {
+            "ridge": model.with_new_decoder(split.train, decoder="ridge").reconstruct(split.test, sampled)
+        } | videos
+    return videos, left_out
 
 
 def _single_trials(models: Sequence[Model], splits: Sequence[Trials], settings: Settings) -> Scores | None:
@@ -125,7 +126,7 @@ def _report(
     fitted = [Fitted(model, part.trials, part.videos) for model, part in zip(models, parts, strict=True)]
     write_report(folder.path, fitted, scores, pending)
 
-# %% ../../nbs/runs/02_run.ipynb #158474c2
+# %% ../../nbs/runs/02_run.ipynb #92b14ff8
 def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: dict[str, float]) -> Scores:
     "All of a run, with the models that `fit` makes of each split's training trials."
     out, settings = folder.path, folder.settings
@@ -148,8 +149,10 @@ def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: d
     write_text(out / "settings.ini", format_settings(settings.as_text()))
 
     with timed(seconds, "evaluate"):
-        ridges = list(map(_ridge, models, splits))
-        parts = [_tested(*each, generate=False) for each in zip(models, ridges, splits, strict=True)]
+        parts = [
+            Tested(split.test, model.reconstruct(split.test, False))
+            for model, split in zip(models, splits, strict=True)
+        ]
         generates = settings.generator != "none"
         if generates or (models[0].layout.frames and min(settings.size) >= 64):
             first = evaluate_together(parts, settings, quick=True)
@@ -159,7 +162,7 @@ def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: d
                 models,
                 parts,
                 first,
-                f"The {'finished videos and the ' * generates}costly scores are still to come.",
+                f"The {'finished videos, the ' * generates}baselines and the costly scores are still to come.",
             )
             log.info(f"A first report is in {out / 'report.html'}")
     for _, finish in begun:
@@ -167,22 +170,17 @@ def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: d
     with timed(seconds, "generate"):
         if generates:
             log.info(f"Reconstructing {sum(len(split.test) for split in splits)} test trials")
-            ridges = (
-                list(map(_ridge, models, splits)) if settings.extra_controls else ridges
-            )  # For the generator.
-            parts = [_tested(*each, generate=True) for each in zip(models, ridges, splits, strict=True)]
+            parts = [
+                Tested(split.test, model.reconstruct(split.test))
+                for model, split in zip(models, splits, strict=True)
+            ]
         save_videos(out, [part.videos for part in parts])
     with timed(seconds, "evaluate"):
         log.info("Scoring the test trials, and the baselines")
-        left_out = {}
-        for number, (model, split) in (
-            enumerate(zip(models, splits, strict=True)) if settings.extra_controls else ()
-        ):
-            controls, reasons = extra_controls(model, split.train, split.test)
-            parts[number] = replace(parts[number], baselines={**parts[number].baselines, **controls})
-            left_out |= reasons
+        baselines, reasons = zip(*map(_baselines, models, splits), strict=True)
+        parts = [replace(part, baselines=videos) for part, videos in zip(parts, baselines, strict=True)]
         scores = evaluate_together(parts, settings)
-        scores.left_out |= left_out
+        scores.left_out |= {name: reason for of_fold in reasons for name, reason in of_fold.items()}
         scores.single_trials = _single_trials(models, splits, settings)
         _report(folder, models, parts, scores)
     spent = Counter(seconds) + Counter(folder.record().get("fitted_in"))
