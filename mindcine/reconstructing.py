@@ -38,7 +38,7 @@ from .recordings.modality import MODALITIES
 if TYPE_CHECKING:
     from mindcine.model import Model
 
-# %% ../nbs/04_reconstructing.ipynb #7d8d4319
+# %% ../nbs/04_reconstructing.ipynb #0936fac5
 def signals(self: "Model", trials: Trials) -> Tensor:
     "The signals of `trials`, cleaned as the training trials' were."
     parts_of(self)
@@ -64,11 +64,22 @@ def decoders_for(self: "Model", subject: str, condition: str = "seen") -> list[D
 def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Prediction:
     "The condition and coarse latents for `trials`, from their own recordings or else from cleaned `signals`."
     if signals is None:
-        return _predict(self, trials, self.signals(trials), wide_of(self, trials))
-    return _predict(self, trials, signals, None)  # Given signals stand in for the whole recording.
+        return _predict(self, trials, self.signals(trials), recorded=True)
+    return _predict(self, trials, signals, recorded=False)  # Given signals stand in for the whole recording.
 
 
-def _predict(self: "Model", trials: Trials, signals: Tensor, wide: Tensor | None) -> Prediction:
+def _to_label(
+    model: "Model", trials: Trials, signals: Tensor, recorded: bool
+) -> tuple[Tensor, Tensor | None, np.ndarray]:
+    "The signals and wide signals that the labeller reads, and which of `trials` each is, or is a repeat of."
+    if recorded and trials.averaged and model.labeller:
+        places = pd.Index(trials.table.table_row).get_indexer((each := trials.repeats).table.repeat_of)
+        return model.signals(each), wide_of(model, each), places
+    return signals, wide_of(model, trials) if recorded else None, np.arange(len(trials))
+
+
+def _predict(self: "Model", trials: Trials, signals: Tensor, recorded: bool) -> Prediction:
+    single, wide, places = _to_label(self, trials, signals, recorded)
     parts_of(self).to(device()).eval()
     fields: dict[str, Tensor] = {}
     for (subject, condition), rows in trials.table.groupby(["subject", "condition"]).indices.items():
@@ -76,8 +87,13 @@ def _predict(self: "Model", trials: Trials, signals: Tensor, wide: Tensor | None
         for decoder in (decoders := self.decoders_for(subject, condition)):
             predicted = decoder.predict(own, self.bases)
             if self.labeller and decoder is not self.imagery:
+                some = np.isin(places, rows)
                 classes = self.labeller.probabilities(
-                    own, None if wide is None else wide[rows], decoder.subject, condition
+                    single[some],
+                    None if wide is None else wide[some],
+                    decoder.subject,
+                    condition,
+                    rows.searchsorted(places[some]),
                 )
                 predicted = self.labeller.labelled(predicted, classes, condition, self.bases)
             for name, values in (
@@ -228,13 +244,12 @@ def render(
         **arrays,
     )
 
-# %% ../nbs/04_reconstructing.ipynb #b1ac9e8d
-def _imagery_baselines(
-    self: "Model", trials: Trials, signals: Tensor, wide: Tensor | None
-) -> dict[str, list[str]]:
+# %% ../nbs/04_reconstructing.ipynb #477abe05
+def _imagery_baselines(self: "Model", trials: Trials, signals: Tensor) -> dict[str, list[str]]:
     if (imagery := self.imagery) is not None:
         numbers = in_batches(lambda batch: imagery.single_conditions(batch).argmax(-1).T, signals)
     elif self.layout.imagery and self.labeller:
+        wide = wide_of(self, trials)
         numbers = self.labeller.single_conditions(signals, wide, trials.table.subject.tolist()).argmax(-1).T
     else:
         return {}
@@ -248,11 +263,11 @@ def reconstruct(
     generate: bool = True,  # Whether to run the generator. Otherwise the videos are the coarse ones.
 ) -> Videos:
     "A video for each of `trials`, from its recording alone."
-    signals, wide = self.signals(trials), wide_of(self, trials)
+    signals = self.signals(trials)
     known = trials.among(self.fitted_trials) | pd.Index(trial_digests(signals)).isin(self.fitted_trials)
     return replace(
-        self.render(_predict(self, trials, signals, wide), generate),
+        self.render(_predict(self, trials, signals, recorded=True), generate),
         trained_on=int(known.sum()),
-        imagery_baselines=_imagery_baselines(self, trials, signals, wide),
+        imagery_baselines=_imagery_baselines(self, trials, signals),
         identify=partial(_scores_of, self, trials, signals) if self.layout.frames else None,
     )
