@@ -278,8 +278,11 @@ def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
 
     return last_step
 
-# %% ../nbs/03_fitting.ipynb #4bdb5252
-def fit(self: AnyModel, trials: Trials) -> AnyModel:
+# %% ../nbs/03_fitting.ipynb #1f930002
+def fit(
+    self: AnyModel,
+    trials: Trials,  # The training trials, usually `trials.train`.
+) -> AnyModel:  # The model itself, fitted.
     "Learn from `trials`, and from nothing else."
     if self.settings.folds and not trials.resolve().folds:
         raise InputError(
@@ -288,7 +291,7 @@ def fit(self: AnyModel, trials: Trials) -> AnyModel:
     fit_decoder(self, trials)()
     return self
 
-# %% ../nbs/03_fitting.ipynb #34475fef
+# %% ../nbs/03_fitting.ipynb #1b298fb9
 def _refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: bool = False) -> AnyModel:
     other = copy(model)
     other.seconds = {}
@@ -309,7 +312,11 @@ def _refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: boo
     return other
 
 
-def with_new_decoder(self: AnyModel, trials: Trials, **overrides: Any) -> AnyModel:
+def with_new_decoder(
+    self: AnyModel,
+    trials: Trials,  # The training trials.
+    **overrides: Any,  # Settings of the cleaning or of the decoder, such as `decoder="ridge"`.
+) -> AnyModel:
     "A model with this one's codecs and generator, and a decoder fitted to `trials` under other settings."
     parts_of(self)
     settings = resolve_settings(
@@ -330,7 +337,10 @@ def with_new_decoder(self: AnyModel, trials: Trials, **overrides: Any) -> AnyMod
     return _refitted(self, trials, settings)
 
 
-def adapt(self: AnyModel, trials: Trials) -> AnyModel:
+def adapt(
+    self: AnyModel,
+    trials: Trials,  # Ten or more training trials of each new subject.
+) -> AnyModel:
     "A model for the new subjects of `trials`. It keeps what this one shares between subjects, and fits the rest."
     parts_of(self)
     if not isinstance(self.decoder, MindCineDecoder) or self.layout.window.band_power:

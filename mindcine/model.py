@@ -41,7 +41,7 @@ from .targets.codec import Codec
 from .targets.targets import TargetBases
 from .unused import idle_settings, refuse_idle
 
-# %% ../nbs/05_model.ipynb #026c732f
+# %% ../nbs/05_model.ipynb #e64d15f1
 class CannotSave(InputError):
     "A part keeps some of what it learned outside its weights and buffers."
 
@@ -68,7 +68,10 @@ def _require_whole_copy(model: "Model") -> None:
         ) from error
 
 
-def save(self: "Model", folder: str | Path) -> None:
+def save(
+    self: "Model",
+    folder: str | Path,  # A new or empty folder, or one that holds an earlier model.
+) -> None:
     "Write all that `load_model` needs."
     weights = parts_of(self).state_dict()
     if own_parts(self.settings):
@@ -86,7 +89,7 @@ def save(self: "Model", folder: str | Path) -> None:
     }
     write_model(Path(folder), description, weights)
 
-# %% ../nbs/05_model.ipynb #f6cdf336
+# %% ../nbs/05_model.ipynb #66071249
 class Model:
     "From recordings to video. Keywords are settings, which win over the preset's and the study's."
 
@@ -102,7 +105,11 @@ class Model:
     identifier: Identifier
     generator: Generator
 
-    def __init__(self, preset: str | None = None, **overrides: Any) -> None:
+    def __init__(
+        self,
+        preset: str | None = None,  # standard (the default), paper or light.
+        **overrides: Any,  # Any settings, except those of reading a study, which go to `load`.
+    ) -> None:
         self.overrides = ({"preset": preset} if preset else {}) | overrides
         self.settings = resolve_settings(self.overrides)
         self.classes: list[str] = []
@@ -145,7 +152,7 @@ class FluxBrain(Model):
 
     over_time = False
 
-# %% ../nbs/05_model.ipynb #b9c02a33
+# %% ../nbs/05_model.ipynb #981eebdb
 _SAMPLING_SETTINGS = (
     *SamplerSettings.model_fields,
     "seed",
@@ -159,7 +166,10 @@ _SAMPLING_SETTINGS = (
 )
 
 
-def load_model(folder: str | Path, **overrides: Any) -> Model:
+def load_model(
+    folder: str | Path,  # A saved model, or the folder of a run.
+    **overrides: Any,  # Settings of sampling, such as `seed` or `guidance`.
+) -> Model:
     "Open a saved model."
     description, weights = read_model(Path(folder))
     try:

@@ -38,7 +38,7 @@ from .recordings.modality import MODALITIES
 if TYPE_CHECKING:
     from mindcine.model import Model
 
-# %% ../nbs/04_reconstructing.ipynb #0936fac5
+# %% ../nbs/04_reconstructing.ipynb #dfe81589
 def signals(self: "Model", trials: Trials) -> Tensor:
     "The signals of `trials`, cleaned as the training trials' were."
     parts_of(self)
@@ -61,7 +61,11 @@ def decoders_for(self: "Model", subject: str, condition: str = "seen") -> list[D
     return [self.decoder.for_subject(number) for number in range(len(known))]
 
 
-def predict(self: "Model", trials: Trials, signals: Tensor | None = None) -> Prediction:
+def predict(
+    self: "Model",
+    trials: Trials,  # Only their recordings, subjects and conditions are read.
+    signals: Tensor | None = None,  # Cleaned signals to use in place of their recordings.
+) -> Prediction:
     "The condition and coarse latents for `trials`, from their own recordings or else from cleaned `signals`."
     if signals is None:
         return _predict(self, trials, self.signals(trials), recorded=True)

@@ -189,7 +189,7 @@ def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: d
     write_text(out / "metrics.json", json.dumps(scores.as_json(), indent=1, allow_nan=False))
     return scores
 
-# %% ../../nbs/runs/02_run.ipynb #05b6bf30
+# %% ../../nbs/runs/02_run.ipynb #0e52f235
 def read_scores(out: Path) -> Scores:
     "The scores in a finished run's folder. Its baselines come without their values for each trial."
     try:
@@ -220,6 +220,12 @@ def _run(study: Path, out: Path, overrides: dict[str, Any], shared: Path | None)
 
 
 @memory_explained()
-def run(study: str | Path, out: str | Path, *, shared: Path | None = None, **overrides: Any) -> Scores:
+def run(
+    study: str | Path,  # A trial table, or a folder or file that needs none.
+    out: str | Path,  # A new or empty folder, or one to continue in.
+    *,
+    shared: Path | None = None,  # A work folder in common with other runs, as a sweep has.
+    **overrides: Any,  # Any settings, such as `preset="light"` or `folds="all"`.
+) -> Scores:
     "Fit on a study's training rows, then reconstruct and score its test rows. Keywords are settings."
     return led_by_main(partial(_run, Path(study), Path(out), overrides, shared))

@@ -135,7 +135,7 @@ def _write_results(plan: Plan, jobs: Sequence[Job], causes: dict[str, str], stud
     write_text(out / "report.html", sweep_page(found, title, notes))
     return found
 
-# %% ../../nbs/sweeps/05_sweep.ipynb #6def0794
+# %% ../../nbs/sweeps/05_sweep.ipynb #bc1bf946
 def _run_jobs(plan: Plan, jobs: Sequence[Job], study: Path, out: Path, cluster: str | None) -> dict[str, str]:
     "Run what is unfinished, and return the cause of each failure."
     queued, states = queued_jobs(out, jobs), _states(jobs, out)
@@ -172,7 +172,11 @@ def _run_jobs(plan: Plan, jobs: Sequence[Job], study: Path, out: Path, cluster: 
 
 @each_warning_once()
 def sweep(
-    plan: str | Path, study: str | Path, out: str | Path, cluster: str | None = None, **overrides: Any
+    plan: str | Path,  # table1, table2, or a plan file.
+    study: str | Path,  # A trial table, or a folder or file that needs none.
+    out: str | Path,  # A new or empty folder, or one to continue in.
+    cluster: str | None = None,  # "slurm" submits the jobs. Otherwise they run on this machine.
+    **overrides: Any,  # Settings and the keys of a plan, as for `--set`.
 ) -> Sweep:
     "Run `table1`, `table2` or a plan file on a study. Keywords are as for `--set`."
     study, out = Path(study), Path(out)
