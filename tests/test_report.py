@@ -89,7 +89,7 @@ def test_each_verdict_is_in_the_first_screen_and_prints_whole(runs, opened):
         page.emulate_media(media="screen")
         assert page.inner_text("#verdict").startswith(verdict)
         assert "chance" in page.inner_text(".tiles") and "test trials" in page.inner_text(".tiles")
-        assert "Simulated" in page.inner_text("h1 + p")
+        assert page.is_visible("#simulated")
         assert all(page.eval_on_selector_all("img", "all => all.map(picture => picture.naturalWidth)"))
         page.eval_on_selector_all("details", "all => all.forEach(part => part.open = true)")
         for width, height in [(1200, 700), (375, 667)]:

@@ -47,7 +47,7 @@ def encode_png(picture: np.ndarray) -> bytes:
     Image.fromarray(picture).save(file := io.BytesIO(), format="png")
     return file.getvalue()
 
-# %% ../../nbs/core/07_videos.ipynb #70a6eb9d
+# %% ../../nbs/core/07_videos.ipynb #3b364793
 def side_by_side(clips: Sequence[np.ndarray], height: int = 128) -> np.ndarray:
     "One clip that shows `clips` in a row, enlarged by a whole factor to at least `height`."
     zoom = -(-height // clips[0].shape[1])
@@ -75,21 +75,23 @@ def video_tag(clips: Sequence[np.ndarray], fps: float, autoplay: bool = True) ->
     steady = "autoplay" if autoplay else "controls data-steady"  # A report's script starts those.
     start = "controls" if any(flashes(clip, fps) for clip in clips) else steady
     source = data_uri(encode_mp4(joined, fps, quality=20), "video/mp4")
-    return f'<video {start} loop muted playsinline src="{source}"></video>'
+    # Printers and phones show the poster, and would otherwise show nothing until it plays.
+    Image.fromarray(joined[len(joined) // 2]).save(poster := io.BytesIO(), format="jpeg", quality=85)
+    cover = "" if start == "autoplay" else f' poster="{data_uri(poster.getvalue(), "image/jpeg")}"'
+    return f'<video {start} loop muted playsinline{cover} src="{source}"></video>'
 
-# %% ../../nbs/core/07_videos.ipynb #dd6c0226
+# %% ../../nbs/core/07_videos.ipynb #0ff229a0
 @dataclass(frozen=True, repr=False, eq=False)
 class Videos:
     "One clip a trial."
 
     frames: np.ndarray  # uint8 (trials, frames, height, width, 3)
-    fps: float
+    fps: float  # Frames a second.
     coarse: np.ndarray | None = None  # The same before diffusion, if there was any.
     labels: Sequence[str] | None = None  # Predicted, if the training trials had labels.
-    confidence: np.ndarray | None = None
-    # What scoring needs to know of the model that made them.
-    settings: Settings | None = None
-    classes: Sequence[str] = ()
+    confidence: np.ndarray | None = None  # (trials,), known without the stimuli.
+    settings: Settings | None = None  # Those of the model that made them.
+    classes: Sequence[str] = ()  # The labels that occurred in training.
     imagery_baselines: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Other decoders' labels.
     trained_on: int = 0  # How many of these trials it was fitted on, themselves or by group.
     probabilities: np.ndarray | None = None  # (trials, classes). The labels are its largest.
@@ -127,8 +129,11 @@ class Videos:
         "Where `save` puts a trial's clip."
         return f"videos/{number:04}.{'png' if self.frames.shape[1] == 1 else 'mp4'}"
 
-    def save(self, folder: str | Path) -> None:
-        "Write `reconstructions.npy`, and `videos/0000.mp4` onwards, into `folder`, if there are frames."
+    def save(
+        self,
+        folder: str | Path,  # Made if need be. An earlier save in it is replaced.
+    ) -> None:
+        "Write `reconstructions.npy`, and `videos/0000.mp4` or `.png` onwards, into `folder`, if there are frames."
         save_videos(Path(folder), [self])
 
 # %% ../../nbs/core/07_videos.ipynb #c95bad22

@@ -101,15 +101,16 @@ def add_embeddings(
         f"{about}Distances between clusters mean little.",
     )
 
-# %% ../../nbs/report/07_figures.ipynb #607b3300
+# %% ../../nbs/report/07_figures.ipynb #beb425b8
 def _found_in_words(found: OverTime) -> str:
     above = 1000 * found.times[found.mean.above]
     text = "It never leaves the band, though a decoder of the whole trial can find more."
     if len(above):
         peak = 1000 * found.times[np.where(found.mean.above, found.mean.r, -1).argmax()]
-        text = f"It is first above the band at {above[0]:.0f} ms, and highest at {peak:.0f} ms."
+        text = f"It is first above the band at {above[0]:.0f} ms, and highest at {peak:.0f} ms. "
+        text += "A high-pass filter can make it last longer than the response."
     if (above < 0).any():
-        text += " That begins before the stimulus, so a cue, or the trial before, tells of what follows."
+        text += " It begins before the onset, so a cue, or what came before, tells of what follows."
     return text + " The trials hold no time before the stimulus, so there is no baseline." * bool(
         found.times[0] >= 0
     )
@@ -152,7 +153,7 @@ def add_voxel_map(figures: Figures, splits: Sequence[Split], window: Window, set
     what = "voxel" if splits[0].test.modality == "fmri" else "feature"
     about = (
         f"Each {what} is predicted from the {found.target} by a linear model, and scored on {found.trials:,} test trials. "
-        f"The map is not thresholded, and chance is near 0.{' It is the mean over subjects.' * (len(r) > 1)}"
-    )
+        "The map is not thresholded, and a score of 0 or less means no signal."
+    ) + " It is the mean over subjects." * (len(r) > 1)
     figures.add("voxel_map", f"How well each {what} is predicted", plot_voxels(r.mean(0), inside), about)
     figures.arrays |= {"subjects": np.array(list(found.subjects)), "voxel_r": r}

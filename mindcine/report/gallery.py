@@ -25,7 +25,7 @@ def choose_trials(table: pd.DataFrame, seed: int) -> dict[str, list[int]]:
     drawn = np.random.default_rng(seed).permutation(len(table))[:12]
     return {"random": sorted(drawn.tolist()), "best": ranked[::-1][:count], "worst": ranked[:count]}
 
-# %% ../../nbs/report/04_gallery.ipynb #a75d10bf
+# %% ../../nbs/report/04_gallery.ipynb #19427bea
 @dataclass(frozen=True)
 class Example:
     "Named clips of one shape, and a caption."
@@ -48,12 +48,14 @@ class Example:
 def caption(row: pd.Series) -> str:
     "What a reader needs to know of one row of the table of trials."
     row = row.dropna()
+    scored = len(row.filter(like="label_accuracy"))
     parts = [
         f"Trial {row.name}",
         row.get("subject") and f"subject {row.subject}",
         row.get("label"),
         "imagined" * (row.get("condition") == "imagined"),
-        len(row.filter(like="label_accuracy")) and f"predicted {row.predicted_label}",
+        scored and f"predicted {row.predicted_label}",
+        row.get("label") and "predicted_label" in row and not scored and "a class not in training",
         "pixel_r" in row and f"r\N{NO-BREAK SPACE}{row.pixel_r:.2f}",
         "retrieval_rank" in row and f"rank\N{NO-BREAK SPACE}{row.retrieval_rank:g}",
     ]

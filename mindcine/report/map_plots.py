@@ -20,8 +20,12 @@ from ..recordings.channels import Recording, find_channels, sites_of
 from .score_plots import INK, add_legend, new_figure, plain
 from .when_where import OverTime
 
-# %% ../../nbs/report/06_map_plots.ipynb #e5dc657a
+# %% ../../nbs/report/06_map_plots.ipynb #8456b0ef
 _MOST_SUBJECTS = 6
+
+
+def _seconds(found: OverTime) -> str:
+    return "seconds from each frame" if found.target == "frame" else "seconds from the stimulus"
 
 
 def plot_time_course(found: OverTime) -> Figure:
@@ -47,7 +51,7 @@ def plot_time_course(found: OverTime) -> Figure:
             axis.plot(
                 found.times[course.above], course.r[course.above], ".", color=INK, label="above the band"
             )
-            axis.set(title=title, xlabel="seconds from the stimulus")
+            axis.set(title=title, xlabel=_seconds(found))
         for axis in axes[:, 0]:
             axis.set_ylabel("correlation")
         for axis in axes.flat[len(courses) :]:
@@ -90,7 +94,7 @@ def sensor_sets(recording: Recording, channels: Sequence[str]) -> dict[str, tupl
             sets[kind] = (picks.tolist(), info)
     return sets
 
-# %% ../../nbs/report/06_map_plots.ipynb #173d3966
+# %% ../../nbs/report/06_map_plots.ipynb #f859f86e
 def plot_patterns(
     found: OverTime, channels: Sequence[str], sets: dict[str, tuple[list[int], mne.Info]]
 ) -> Figure:
@@ -106,7 +110,7 @@ def plot_patterns(
         axes,
     ):
         for axis, (kind, (picks, info)) in zip(axes[:, 0], sets.items(), strict=False):
-            axis.set(xticks=[], yticks=[], frame_on=False, ylabel=kind.upper())
+            axis.set(xticks=[], yticks=[], frame_on=False, ylabel=kind.upper() + ", size" * (kind == "grad"))
             for column, moment in enumerate(np.unique(even)):
                 head = axis.inset_axes((column / 5, 0, 0.2, 0.85))
                 mne.viz.plot_topomap(
@@ -126,24 +130,29 @@ def plot_patterns(
         )
         every = -(-len(channels) // 16)
         axes[-1, 0].set_yticks(range(0, len(channels), every), map(plain, channels[::every]), fontsize=7)
-        axes[-1, 0].set_xlabel("seconds from the stimulus")
+        axes[-1, 0].set_xlabel(_seconds(found))
         meaning = " less ".join(plain(name, 10) for name in found.contrast) or "size of the pattern"
         figure.colorbar(image, label=meaning, ticks=[least, 0, 1])
     return figure
 
-# %% ../../nbs/report/06_map_plots.ipynb #7b9678ac
+# %% ../../nbs/report/06_map_plots.ipynb #10d6363b
 def plot_voxels(r: np.ndarray, inside: np.ndarray | None) -> Figure:
     "Each voxel's score `r`, in the places that the 3D mask `inside` gives them."
+    if (
+        inside is not None
+    ):  # Surfaces are sometimes stored as one row of voxels, and one slice may face any way.
+        order = np.argsort(np.array(inside.shape) == 1, kind="stable")
+        inside = inside.transpose(order) if inside.shape[order[1]] > 1 else None
     with new_figure(4 if inside is None else 6.5, 3, ncols=1 + (inside is not None), squeeze=False) as (
         figure,
         axes,
     ):
-        axes[0, -1].hist(r, 40, histtype="stepfilled", color=INK)
+        axes[0, -1].hist(r[r != 0], 40, histtype="stepfilled", color=INK)
         axes[0, -1].axvline(0, color="black", linestyle=":")
         axes[0, -1].set(xlabel="correlation of predicted and measured", ylabel="count")
         if inside is not None:
             volume = np.full(inside.shape, np.nan)
-            volume[inside] = r
+            volume[inside] = np.where(r == 0, np.nan, r)
             volume = volume[find_objects(inside.astype(np.uint8))[0]]
             count = min(12, volume.shape[2])
             chosen = ((np.arange(count) + 0.5) * volume.shape[2] / count).astype(int)

@@ -18,11 +18,13 @@ from ..metrics.verdict import LEVEL
 from .when_where import Split
 from .words import against_ridge
 
-# %% ../../nbs/report/08_methods.ipynb #6aeed779
+# %% ../../nbs/report/08_methods.ipynb #59164ee0
 REFERENCES = {
     "Abraham et al. 2014": "Machine learning for neuroimaging with scikit-learn. *Frontiers in Neuroinformatics* 8, 14. "
     "doi:10.3389/fninf.2014.00014",
     "Afrasiyabi et al. 2024": "Looking through the mind's eye via multimodal encoder-decoder networks. arXiv:2410.00047",
+    "Barachant et al. 2012": "Multiclass brain-computer interface classification by Riemannian geometry. "
+    "*IEEE Transactions on Biomedical Engineering* 59, 920-928. doi:10.1109/TBME.2011.2172210",
     "Gramfort et al. 2013": "MEG and EEG data analysis with MNE-Python. *Frontiers in Neuroscience* 7, 267. "
     "doi:10.3389/fnins.2013.00267",
     "Haufe et al. 2014": "On the interpretation of weight vectors of linear models in multivariate neuroimaging. "
@@ -35,9 +37,13 @@ REFERENCES = {
     "arXiv:2601.18192",
 }
 
-# %% ../../nbs/report/08_methods.ipynb #650acfcc
+# %% ../../nbs/report/08_methods.ipynb #b81422fb
 def _span(counts: Sequence[int]) -> str:
     return f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) != max(counts))
+
+
+def _in_turn(steps: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(steps[:-1]), *steps[-1:]]))
 
 
 def _data(splits: Sequence[Split], settings: Settings) -> list[str]:
@@ -76,7 +82,7 @@ def _sensors(layouts: Sequence[Layout], settings: Settings) -> list[str]:
     seconds = " or ".join(f"{start:.3g} to {end:.3g} s" for start, end in spans)
     done = [step for step in steps if isinstance(step, str)]
     return [
-        f"Signals were {', '.join(done)} in MNE-Python (Gramfort et al. 2013)." * bool(done),
+        f"Signals were {_in_turn(done)} in MNE-Python (Gramfort et al. 2013)." * bool(done),
         f"The decoder saw {channels} channels at {windows[0].rate:g} Hz, from {seconds} after the stimulus's onset.",
     ]
 
@@ -90,11 +96,11 @@ def _voxels(test: Trials, layout: Layout, settings: Settings) -> list[str]:
     )
     volumes = f"a sequence of {window.samples} volumes" if window.samples > 1 else "the mean of its volumes"
     return [
-        f"Each run's {window.voxels:,} voxels were {', '.join([*steps, 'standardised'])} in Nilearn (Abraham et al. 2014).",
+        f"Each run's {window.voxels:,} voxels were {_in_turn([*steps, 'standardised'])} in Nilearn (Abraham et al. 2014).",
         f"A trial was {volumes}, delayed by {settings.delay:g} s.",
     ]
 
-# %% ../../nbs/report/08_methods.ipynb #b2c42cae
+# %% ../../nbs/report/08_methods.ipynb #e0856ec1
 def _model(layout: Layout, settings: Settings, models: Mapping[str, str]) -> list[str]:
     decoder = {
         "ridge": "ridge regression (Hoerl and Kennard 1970)",
@@ -109,16 +115,18 @@ def _model(layout: Layout, settings: Settings, models: Mapping[str, str]) -> lis
     targets = [f"{layout.classes} classes"] * bool(layout.classes) + [stimuli] * bool(layout.frames)
     return [
         f"We decoded {' and '.join(targets)}, with {decoder}.",
-        "Whatever was tuned was tuned on held-out training trials.",
+        "All tuning used the training trials alone.",
         f"Pretrained models were {'; '.join(f'{name} as the {job}' for job, name in models.items())}."
         * bool(models),
     ]
 
 
-def _statistics(scores: Scores, figures: Collection[str]) -> list[str]:
+def _statistics(scores: Scores, figures: Collection[str], folds: int) -> list[str]:
     return [
         "Scores were tested, one-sided, against permutations of the test trials that respect the "
         f"design's runs and blocks, and one test fixed in advance decided the verdict at the {LEVEL:.0%} level.",
+        "Since folds share training data, nulls and intervals were widened by the square root of 2."
+        * (folds > 1),
         "The decoder was compared with ridge regression (Hoerl and Kennard 1970) by a paired, two-sided test."
         * ("ridge" in scores.differences),
         (
@@ -131,7 +139,7 @@ def _statistics(scores: Scores, figures: Collection[str]) -> list[str]:
         * ("voxel_map" in figures),
     ]
 
-# %% ../../nbs/report/08_methods.ipynb #e3243b57
+# %% ../../nbs/report/08_methods.ipynb #ed88cc61
 def _paragraph(sentences: Sequence[str]) -> str:
     return re.sub(r"([\\`*<>\[\]|&$~]|\b_|_\b|^[#+-])", r"\\\1", " ".join(" ".join(sentences).split()))
 
@@ -149,13 +157,18 @@ def methods_text(
     test = splits[0].test
     cleaning = _sensors(layouts, settings) if test.kind.over_time else _voxels(test, layouts[0], settings)
     sentences = [*_data(splits, settings), *cleaning, *_model(layouts[0], settings, models)]
+    if any("ERP covariances" in sentence for sentence in chosen.get("Labels", ())):
+        sentences += ["Covariance matrices were classified in their tangent space (Barachant et al. 2012)."]
     if layouts[0].frames and settings.generator != "none":
         sentences += [
             f"The generator '{settings.generator}' then drew the videos, and had no part in the verdict."
         ]
-    parts = ["# Methods", _paragraph(sentences + _statistics(scores, figures))]
+    parts = ["# Methods", _paragraph(sentences + _statistics(scores, figures, len(splits)))]
     if chosen:
-        lines = (_paragraph([f"{heading}.", *some]) for heading, some in chosen.items())
+        lines = (
+            _paragraph([f"{heading}.", some[0], "The report gives the other folds." * (len(some) > 1)])
+            for heading, some in chosen.items()
+        )
         parts += ["## Choices made in fitting", "\n".join(f"- {line}" for line in lines)]
     parts += ["## Result", _paragraph([scores.verdict.text, against_ridge(scores)])]
     if cited := [f"- {name}. {work}" for name, work in REFERENCES.items() if f"({name})" in parts[1]]:

@@ -13,7 +13,7 @@ from jinja2 import DictLoader, Environment, StrictUndefined
 
 from ..core.videos import data_uri
 
-# %% ../../nbs/report/03_page.ipynb #54a92ccd
+# %% ../../nbs/report/03_page.ipynb #10d11522
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; background: white; max-width: 62rem;
   margin: 0 auto; padding: 1rem 1rem 4rem; overflow-wrap: anywhere; print-color-adjust: exact }
@@ -38,14 +38,16 @@ tr { break-inside: avoid } td small { display: block; line-height: 1.3 } summary
   .scroll { overflow: auto } .scroll td, .scroll th { overflow-wrap: normal } .scroll td + td { white-space: nowrap }
   .scroll tr > :first-child { position: sticky; left: 0; background: white; max-width: 40vw }
 }
-@media (max-width: 30rem) { body { font-size: 14px } td, th { padding: .3rem .25rem } }
+@media (max-width: 30rem) { body { font-size: 14px } td, th { padding: .3rem .25rem }
+  .facts td { display: block } .facts td:not(:last-child) { border: 0; padding-bottom: 0 }
+  .facts td:first-child { font-weight: 600 } }
 @media print {
   @page { size: A4; margin: 12mm } body { font-size: 10pt; padding: 0 } .buttons { display: none }
   .scroll table { font-size: 7.5pt } .scroll tr > * { padding: .15rem !important; min-width: 0 !important }
 }
 """
 
-# %% ../../nbs/report/03_page.ipynb #1573cbe4
+# %% ../../nbs/report/03_page.ipynb #8929568d
 _SCRIPT = """
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const button = (parent, text, act) => {
@@ -64,6 +66,7 @@ for (const figure of all("figure")) {
   }
   button(row, "Enlarge", made => made.textContent = figure.classList.toggle("large") ? "Close" : "Enlarge");
 }
+onbeforeprint = () => all("details").forEach(part => part.open ||= !part.querySelector(".sortable, .facts"));
 onkeydown = event => event.key == "Escape" && all(".large .buttons :last-child").forEach(close => close.click());
 for (const row of all("#pause")) button(row, "Pause all videos", () => all("video").forEach(video => video.pause()));
 if (!matchMedia("(prefers-reduced-motion: reduce)").matches) all("video[data-steady]").forEach(play);

@@ -23,7 +23,7 @@ from .words import against_ridge, baseline, departures_from_paper
 if TYPE_CHECKING:
     from mindcine.report.figures import Panel
 
-# %% ../../nbs/report/09_results.ipynb #a2c8a579
+# %% ../../nbs/report/09_results.ipynb #6db45807
 _PIECES = """
 {% block style %}
 .tiles { display: flex; flex-wrap: wrap; gap: .2rem 2rem; margin: .2rem 0 .4rem }
@@ -37,9 +37,14 @@ video:not(:hover, :focus)::-webkit-media-controls { opacity: 0 } .strips { margi
 .names { display: flex; text-align: center } .names small { flex: 1; white-space: nowrap; font-size: .75rem }
 .scores { width: 100% } .scores tbody { break-inside: avoid } .scores tr > * + * { overflow-wrap: normal }
 .scores tbody tr:first-child td { border: 0; padding-bottom: 0 } .scores td[colspan] { padding-top: 0 }
+.plot { margin: 1.2rem 0 } .plot.large { margin: 0 }
 .beside { display: inline-block; margin-right: .9rem } #trials { max-height: 70vh }
 #trials th { position: sticky; top: 0; background: white; z-index: 1 }
-@media (max-width: 30rem) { .tiles { gap: .2rem 1rem } .tiles b { font-size: 1.2rem } .scores { font-size: .8rem } }
+@media (max-width: 30rem) {
+  .tiles { gap: .2rem .8rem } .tiles b { font-size: 1.15rem } .tiles small { font-size: .72rem }
+  .scores tr { display: grid; grid-template-columns: 1fr 2.3fr 1fr 1.1fr } .scores th:first-child { display: none }
+  .scores td:first-child { grid-column: 1 / -1 } .scores td:first-child:not([colspan]) { font-weight: 600 }
+}
 @media print { .gallery { grid-template-columns: repeat(3, 1fr) } #trials { max-height: none } }
 {% endblock %}
 {% macro number(value) %}{{ "" if value is none else "%.3f" % value }}{% endmacro %}
@@ -50,7 +55,8 @@ video:not(:hover, :focus)::-webkit-media-controls { opacity: 0 } .strips { margi
 {% macro marked(name) %}
 {%- set look = baseline(name) %}<span style="color: {{ look.colour }}">{{ look.glyph }}</span> {{ name }}{% endmacro %}
 {% macro picture(name) %}{% if name in panels %}{% set panel = panels[name] %}
-<figure><div class="media"><img alt="{{ panel.title }}" width="{{ panel.width }}" src="{{ data_uri(panel.files.png) }}">
+<figure class="plot"><div class="media">
+<img alt="{{ panel.title }}" width="{{ panel.width }}" src="{{ data_uri(panel.files.png) }}">
 </div><figcaption>{{ panel.about }}</figcaption></figure>{% endif %}{% endmacro %}
 {% macro gallery(name, wide=false) %}<div id="{{ name }}" class="gallery{{ ' wide' if wide }}">
 {% for example in examples[name] %}<figure><div class="media">
@@ -58,7 +64,7 @@ video:not(:hover, :focus)::-webkit-media-controls { opacity: 0 } .strips { margi
 {% with strips = example.strips() %}{% if strips %}<img class="strips" alt="Each panel over time" src="{{ strips }}">
 <small>This flashes, so it waits for you. The strips show its frames from left to right.</small>{% endif %}{% endwith %}
 </div><figcaption>{{ example.caption }}</figcaption></figure>{% endfor %}</div>{% endmacro %}
-{% macro score_table(scores, names) %}{% set ridge = scores.baselines.get("ridge") %}
+{% macro score_table(scores, names) %}
 <table class="scores"><thead><tr><th>Score<th>Value<th>95% interval<th>Null<th>p</tr></thead>
 {% for name, score in scores.ordered().items() if name in names %}<tbody>
 <tr><td>{{ name }}{{ " †" if name in dependent }}<td><b>{{ number(score.value) }}</b><td>{{ interval(score) }}
@@ -70,7 +76,7 @@ video:not(:hover, :focus)::-webkit-media-controls { opacity: 0 } .strips { margi
 {% endfor %}</table>{% endmacro %}
 """
 
-# %% ../../nbs/report/09_results.ipynb #d7967ad1
+# %% ../../nbs/report/09_results.ipynb #5d783532
 _ANSWER = """
 <p class="note">{% if settings.simulated %}<b id="simulated">Simulated data.</b> {% endif %}{{ settings.description }}</p>
 <div id="verdict" class="{{ scores.decoded }}"><h2>{{ word(scores.verdict) }}</h2>
@@ -88,9 +94,10 @@ For single trials, {{ scores.single_trials.headline }}.</p>{% endif %}
 {% if pending %}<p id="pending" class="flag"><b>This is a first report.</b> {{ pending }}
 Reload it when the run has ended.</p>
 {% endif %}
-{% if scores.warnings %}<details id="warnings" class="flag"{{ " open" if scores.warnings | length <= 5 }}>
+{% if scores.warnings %}<details id="warnings" class="flag" open>
 <summary>{{ scores.warnings | length }} warning{{ "s" if scores.warnings | length > 1 }}</summary>
 <ul>{% for warning in scores.warnings %}<li>{{ warning }}{% endfor %}</ul></details>{% endif %}
+{% if "High frequencies" in chosen %}<p id="muscle" class="flag">{{ chosen["High frequencies"][0] }}</p>{% endif %}
 {% if scores.checks.get("test_stimuli_in_training") %}
 <p>{{ "%.0f" % (100 * scores.checks.test_stimuli_in_training) }}% of the test trials show a stimulus that also occurs in
 training. For those, recalling a training clip is enough to score well.</p>{% endif %}
@@ -111,7 +118,7 @@ picture in the person's mind. If a cue word stayed on the screen, it was seen, a
 <p>{{ own.verdict.text }} {{ against_ridge(own) }}</p>{{ score_table(own, meanings) }}</details>{% endfor %}{% endif %}
 """
 
-# %% ../../nbs/report/09_results.ipynb #4ce88f50
+# %% ../../nbs/report/09_results.ipynb #66deb452
 _EVIDENCE = """
 {% if examples.get("random") %}<h2>A random sample of {{ examples.random | length }} test trials</h2>
 <p class="note">Drawn at random with the run's seed, not picked.
@@ -131,7 +138,8 @@ it too, so settled does not mean right.</p>{{ gallery("draws", true) }}{% endif 
 {% if scores.scores %}<h2>Scores</h2><p class="note">The null is what a trial scores against other trials' stimuli or
 labels, and p tests the score against it. Only the distance from the null can have come from the recording.
 {% if scores.baselines %}Under each score are the baselines' values. * marks those that differ from this run's at the
-{{ "%.0f" % (100 * level) }}% level, by a paired test.{% endif %}</p>
+{{ "%.0f" % (100 * level) }}% level, by a paired test.{% endif %}
+{{ ridge_videos if "ridge" in scores.baselines }}</p>
 {{ score_table(scores, meanings | reject("in", published) | list) }}{% endif %}
 {% if scores.scores | select("in", published) | list %}<h3>The paper's scores</h3><p class="note">
 {% if departures %}These use the formulas of MindCine's Table 1, but cannot be set beside it: {{ departures | join("; ") }}.
@@ -147,13 +155,17 @@ repeats. These are of the repeats one by one, before the generator.</p>
 {% if scores.baselines %}<h2>Baselines</h2><p class="note">The last column is the verdict's test of the baseline itself
 against chance. It does not compare the baseline with this run.</p><table id="baselines" class="facts">
 {% for name, other in scores.baselines.items() %}<tr><td>{{ marked(name) }}<td>{{ baseline(name).about }}
-{{ "Its videos are compared with this run's before the generator." if name == "ridge" and generated }}
+{{ ridge_videos if name == "ridge" }}
 <td nowrap>{{ word(other.verdict) | lower }}</tr>{% endfor %}</table>{% endif %}
 {% if scores.checks %}<h2>Checks</h2><table>{% for name, value in scores.checks.items() %}
 <tr><td>{{ name }}<small>{{ checks.get(name, "") }}</small><td nowrap>{{ number(value) }}</tr>{% endfor %}</table>{% endif %}
 
-{% for name, panel in panels.items() if name not in ("scores", "subjects", "gallery") %}
-<h2>{{ panel.title }}</h2>{{ picture(name) }}{% endfor %}
+{% for heading, names in {
+  "When and where": ["time_course", "patterns", "voxel_map"],
+  "Labels and confidence": ["confusion_seen", "confusion_imagined", "confidence"],
+  "Inside the model": ["embeddings", "learning_curves"],
+}.items() if names | select("in", panels) | list %}
+<h2>{{ heading }}</h2>{% for name in names %}{{ picture(name) }}{% endfor %}{% endfor %}
 {% if chosen %}<h2>Chosen in fitting</h2><p class="note">From the training trials alone.</p><table id="chosen" class="facts">
 {% for heading, sentences in chosen.items() %}<tr><td>{{ heading }}<td>{{ sentences[0] }}{% if sentences[1:] %}<details>
 <summary>Other folds</summary>{% for other in sentences[1:] %}<p>{{ other }}</p>{% endfor %}</details>{% endif %}</tr>
@@ -165,7 +177,7 @@ against chance. It does not compare the baseline with this run.</p><table id="ba
 </div></details>
 """
 
-# %% ../../nbs/report/09_results.ipynb #6bc1f175
+# %% ../../nbs/report/09_results.ipynb #7c38fff5
 _COLUMNS = ("table_row", "subject", "fold", "group", "condition", "label", "predicted_label")
 _NUMBERS = {"confidence": "{:.3f}", "retrieval_rank": "{:g}", "pixel_r": "{:.3f}"}
 
@@ -199,6 +211,11 @@ class Report:
     pending: str = ""  # In a first report, what is still to come.
 
     def html(self) -> str:
+        ridge_videos = (
+            "Ridge's videos went through the same generator as this run's."
+            if self.settings.extra_controls
+            else "Ridge's videos went through no generator, so they are tested against this run's before diffusion."
+        )
         return render_page(
             _PIECES + "{% block results %}" + _ANSWER + _EVIDENCE + "{% endblock %}",
             **vars(self),
@@ -206,8 +223,8 @@ class Report:
             left_out={} if self.pending else self.scores.left_out,
             meanings=self.scores.meanings(),
             dependent=self.scores.not_independent,
-            generated="before diffusion" in self.scores.baselines,
-            departures=departures_from_paper(self.settings, self.frames),
+            ridge_videos=ridge_videos * ("before diffusion" in self.scores.baselines),
+            departures=departures_from_paper(self.settings, self.frames, self.scores.judges),
             published=PUBLISHED,
             checks=CHECKS,
             level=LEVEL,

@@ -22,7 +22,7 @@ from sklearn.metrics import ConfusionMatrixDisplay, confusion_matrix
 from ..metrics.scores import Headline, Scores
 from .words import baseline
 
-# %% ../../nbs/report/01_score_plots.ipynb #40f67a88
+# %% ../../nbs/report/01_score_plots.ipynb #6412e350
 INK = "#1f5fa8"
 _STYLE: Any = {"font.size": 9, "axes.titlesize": 9, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -54,7 +54,7 @@ def add_legend(figure: Figure) -> None:
 def figure_files(figure: Figure, title: str, simulated: bool) -> dict[str, bytes]:
     "The bytes of a `png` and a `pdf` of `figure`, the same from one run to the next."
     title += " (simulated data)" * simulated
-    figure.suptitle(title, fontsize=10, fontweight="bold")
+    figure.suptitle(title, fontsize=11)  # In one font, since each takes a tenth of a second to embed.
     files = {}
     with plt.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The page's tables have the text.

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Split', 'OverTime', 'over_time', 'VoxelMap', 'voxel_map']
 
-# %% ../../nbs/report/05_when_where.ipynb #0f76cb79
+# %% ../../nbs/report/05_when_where.ipynb #59d62921
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import mne
@@ -40,7 +41,7 @@ from ..metrics.design import design_of, design_table
 from ..metrics.statistics import FOLD_WIDENING
 from ..metrics.verdict import LEVEL
 
-# %% ../../nbs/report/05_when_where.ipynb #ceae76be
+# %% ../../nbs/report/05_when_where.ipynb #2a38f6a1
 class Split(NamedTuple):
     "One fold's rows, and a way to describe stimuli if its model has one."
 
@@ -62,28 +63,45 @@ def _target(splits: Sequence[Split]) -> str:
 
 def _usable(trials: Trials, target: str) -> Trials:
     labelled = (trials.table.label != "") & (trials.table.condition == "seen")
-    return trials[trials.shown if target == "stimulus" else labelled.to_numpy()]
+    return trials[labelled.to_numpy() if target == "label" else trials.shown]
+
+
+def _clips(trials: Trials, splits: Sequence[Split], settings: Settings) -> Clips:
+    return Clips(trials, frame_times(splits[0].training.duration, settings.fps), settings.size)
+
+
+def _thumbnails(clips: Clips) -> Tensor:
+    "`(clips, frames, values)`."
+    side = max(2, min(16, int((1024 / len(clips[0])) ** 0.5)))
+    frames = (torch.tensor(clip).permute(0, 3, 1, 2).float() for clip in clips)
+    return torch.stack([F.adaptive_avg_pool2d(clip, side).flatten(1) for clip in frames])
+
+
+def _changes_quickly(splits: Sequence[Split], settings: Settings) -> bool:
+    shown = splits[0].training[splits[0].training.shown]
+    small = _thumbnails(_clips(shown[:: -(-len(shown) // 50)], splits, settings))
+    return bool(small.var(1, correction=0).mean() > small.mean(1).var(0, correction=0).mean())
 
 
 def _descriptions(
     trials: Trials, splits: Sequence[Split], target: str, settings: Settings
 ) -> Iterator[Tensor]:
-    "For each of `splits`, `(trials, k)`."
+    "For each of `splits`, `(trials, k)`, or for frames `(trials, frames, k)`."
     if target == "label":
         codes, names = pd.factorize(trials.table.label, sort=True)
         plain = F.one_hot(torch.from_numpy(codes)).float()[:, : 1 if len(names) == 2 else None]
         yield from (plain for _ in splits)
         return
-    clips = Clips(trials, frame_times(splits[0].training.duration, settings.fps), settings.size)
-    side = max(2, min(16, int((1024 / len(clips[0])) ** 0.5)))
-    plain = torch.stack(
-        [F.adaptive_avg_pool2d(torch.tensor(clip).permute(0, 3, 1, 2).float(), side) for clip in clips]
-    )
+    clips = _clips(trials, splits, settings)
+    thumbnails = cache(partial(_thumbnails, clips))
     for split in splits:
-        features = split.features(clips)
-        yield (plain if features is None else features.cpu()).flatten(1)[clips.of_trial]
+        if target == "frame":
+            yield thumbnails()[clips.of_trial]
+        else:
+            features = split.features(clips)
+            yield (thumbnails().flatten(1) if features is None else features.cpu())[clips.of_trial]
 
-# %% ../../nbs/report/05_when_where.ipynb #f6a593c4
+# %% ../../nbs/report/05_when_where.ipynb #af51f2cf
 @contextmanager
 def _quietly() -> Iterator[None]:
     "Without warnings, which would repeat the run's own, or concern a window that its decoder never saw."
@@ -106,7 +124,7 @@ def _thinned(table: pd.DataFrame, most: int) -> set[int]:
 
 
 class _Fit(NamedTuple):
-    "One subject in one fold. The targets are `(trials, k)`."
+    "One subject in one fold."
 
     subject: str
     signals: Tensor
@@ -117,9 +135,13 @@ class _Fit(NamedTuple):
 
 
 def _fits(
-    splits: Sequence[Split], settings: Settings, clean: Callable[[Trials], Tensor], most: int, components: int
+    splits: Sequence[Split],
+    target: str,
+    settings: Settings,
+    clean: Callable[[Trials], Tensor],
+    most: int,
+    components: int,
 ) -> Iterator[_Fit]:
-    target = _target(splits)
     sides = [(_usable(training, target), _usable(test, target)) for training, test, _ in splits]
     trained, tested = (pd.concat([trials.table for trials in side]) for side in zip(*sides, strict=True))
     kept = _thinned(trained[~trained.table_row.isin(tested.table_row)], most) | _thinned(tested, most)
@@ -133,8 +155,8 @@ def _fits(
     for (training, test), y in zip(sides, _descriptions(study, splits, target, settings), strict=True):
         fitted = position.isin(training.table.table_row)
         test = test[test.table.table_row.isin(kept)]
-        if y.shape[1] > components:
-            y = Basis().fit(y[fitted], components).project(y)
+        if y.shape[-1] > components:
+            y = Basis().fit(y[fitted].flatten(0, -2), components).project(y)
         for subject, rows in test.table.groupby("subject").indices.items():
             own = fitted & (study.table.subject == subject).to_numpy()
             own, held = own if own.any() else fitted, position.get_indexer(test.table.table_row.iloc[rows])
@@ -142,7 +164,7 @@ def _fits(
                 test_signals = clean(test[rows]) if test.averaged else signals[held]
             yield _Fit(subject, signals[own], y[own], test_signals, y[held], design_table(test[rows]))
 
-# %% ../../nbs/report/05_when_where.ipynb #40a7a882
+# %% ../../nbs/report/05_when_where.ipynb #598986d1
 def _causal_highpass(signals: Tensor, hertz: float, rate: float, start: int) -> Tensor:
     "`signals` less their running mean, which begins as the mean of the first `start` samples."
     keep = np.exp(-2 * np.pi * hertz / rate)
@@ -153,19 +175,27 @@ def _causal_highpass(signals: Tensor, hertz: float, rate: float, start: int) -> 
 class _Bins:
     "How trials are cleaned and binned for the time course of a decoder that saw `window`."
 
-    def __init__(self, window: Window, settings: Settings, trials: Trials) -> None:
+    def __init__(self, window: Window, settings: Settings, trials: Trials, by_frame: bool) -> None:
         rate, self.highpass = window.rate, settings.highpass
         before, end = max(0.2, window.lead / rate), max(0.6, (window.samples - window.lead) / rate)
+        if by_frame:
+            before, end = 0.2, window.duration + 0.4
         earliest = before + 0.4 * bool(self.highpass)
         for _, recording, _ in trials.by_recording():
             if isinstance(recording, mne.BaseEpochs):
                 earliest = min(earliest, max(0, -recording.tmin))
                 end = min(end, recording.tmax + 1 / recording.info["sfreq"])
-        self.width = width = max(1, round(0.025 * rate), int(np.ceil((before + end) * rate / 80)))
+        seconds = min(0.025, 1 / settings.fps) if by_frame else max(0.025, (before + end) / 80)
+        self.width = width = max(1, round(seconds * rate))
         lead, shown, rest = (
             width * int(seconds * rate / width + 1e-6) for seconds in (earliest, min(before, earliest), end)
         )
         self.times = (np.arange(-shown, rest := max(width, rest), width) + (width - 1) / 2) / rate
+        self.bins, self.frames = len(self.times), None
+        if by_frame:  # The bins of each frame that the trial holds enough of.
+            self.times = self.times[: max(1, np.sum(self.times < min(0.4, end / 2)))]
+            starts = (frame_times(window.duration, settings.fps) * rate / width).round().astype(int)
+            self.frames = starts[starts + len(self.times) <= self.bins, None] + np.arange(len(self.times))
         self.window = window.model_copy(update={"lead": lead, "samples": lead + rest, "limits": ()})
         edges = {"before": lead / rate, "after": max(0, rest / rate - window.duration)}
         filters = {
@@ -176,17 +206,20 @@ class _Bins:
         self.settings = settings.model_copy(update=edges | filters)
 
     def __call__(self, trials: Trials) -> Tensor:
+        "`(trials, channels, moments)`, or by frame `(trials, frames, channels, moments)`."
         signals, rate = clean_signals(trials, self.window, self.settings), self.window.rate
         if self.highpass:
             start = max(self.width, min(self.window.lead, round(0.2 * rate)))
             signals = _causal_highpass(signals, self.highpass, rate, start)
-        return F.avg_pool1d(signals[..., -self.width * len(self.times) :], self.width)
+        signals = F.avg_pool1d(signals[..., -self.width * self.bins :], self.width)
+        return signals if self.frames is None else signals[:, :, self.frames].transpose(1, 2)
 
-# %% ../../nbs/report/05_when_where.ipynb #f9f9da09
+# %% ../../nbs/report/05_when_where.ipynb #2c4f6b54
 def _products(fit: _Fit, decoders: MomentDecoders) -> Products:
-    shown = fit.test_targets.unique(dim=0, return_inverse=True)[1].numpy()
-    design = design_of(fit.table, shown, [F.normalize(fit.test_targets - fit.targets.mean(0)).numpy()])
-    predicted, true = decoders(fit.test_signals), fit.test_targets
+    true = fit.test_targets.flatten(1)
+    predicted = decoders(fit.test_signals.flatten(0, -3)).reshape(-1, *true.shape)
+    shown = true.unique(dim=0, return_inverse=True)[1].numpy()
+    design = design_of(fit.table, shown, [F.normalize(true - fit.targets.flatten(1).mean(0)).numpy()])
     continuous = torch.tensor(design.continuous)[:, None]
     return paired_products(
         predicted - continuous * predicted[:, design.previous],
@@ -199,9 +232,9 @@ def _products(fit: _Fit, decoders: MomentDecoders) -> Products:
 class OverTime:
     "When the target can be decoded, and from which channels."
 
-    target: str  # "label" or "stimulus".
+    target: str  # "label", "stimulus" or "frame".
     trials: int  # How many test trials it rests on.
-    times: np.ndarray  # The middle of each bin, in seconds from the stimulus.
+    times: np.ndarray  # The middle of each bin, in seconds from the onset of the stimulus or frame.
     mean: TimeCourse  # Over subjects.
     subjects: dict[str, TimeCourse]
     patterns: np.ndarray  # (subjects, channels, moments): signed for two classes, and otherwise a size.
@@ -212,23 +245,30 @@ def over_time(splits: Sequence[Split], window: Window, settings: Settings) -> Ov
     "The time course and activation patterns of a study whose decoder saw `window`."
     if window.band_power:
         raise InputError("The trials are band powers, with no time in them.")
-    bins = _Bins(window, settings, splits[0].test)
+    target = _target(splits)
+    target = "frame" if target == "stimulus" and _changes_quickly(splits, settings) else target
+    bins = _Bins(window, settings, splits[0].test, by_frame=target == "frame")
+    values = len(window.channels) * (bins.window.samples if bins.frames is None else 5 * bins.frames.size)
     products: dict[str, list[Products]] = {}
     patterns: dict[str, list[Tensor]] = {}
-    most, trials = min(4000, 10**8 // (len(window.channels) * bins.window.samples)), 0
+    most, trials = max(100, min(4000, 10**8 // values)), 0
     labels = sorted({label for split in splits for side in split[:2] for label in side.table.label} - {""})
-    signed = _target(splits) == "label" and len(labels) == 2
-    for fit in _fits(splits, settings, bins, most, components=16):
-        decoders, trials = MomentDecoders(fit.signals, fit.targets), trials + len(fit.table)
+    signed = target == "label" and len(labels) == 2
+    for fit in _fits(splits, target, settings, bins, most, components=16 if bins.frames is None else 4):
+        if bins.frames is not None:
+            held = slice(len(bins.frames))
+            fit = fit._replace(targets=fit.targets[:, held], test_targets=fit.test_targets[:, held])
+        decoders = MomentDecoders(fit.signals.flatten(0, -3), fit.targets.flatten(0, -2))
+        trials += len(fit.table)
         products.setdefault(fit.subject, []).append(_products(fit, decoders))
         pattern = decoders.patterns[..., 0] if signed else decoders.patterns.norm(dim=-1)
         patterns.setdefault(fit.subject, []).append(pattern.T)
     if not any(fold.true > 1e-9 for folds in products.values() for fold in folds):
-        raise InputError(f"No fold's test trials differ in their {_target(splits)}.")
+        raise InputError(f"No fold's test trials differ in their {target}.")
     r = {subject: correlations(folds) for subject, folds in sorted(products.items())}
     widening = FOLD_WIDENING if len(splits) > 1 else 1
     return OverTime(
-        _target(splits),
+        target,
         trials,
         bins.times,
         with_band(np.mean(list(r.values()), 0), LEVEL, widening),
@@ -237,7 +277,7 @@ def over_time(splits: Sequence[Split], window: Window, settings: Settings) -> Ov
         tuple(labels) if signed else (),
     )
 
-# %% ../../nbs/report/05_when_where.ipynb #03bb219c
+# %% ../../nbs/report/05_when_where.ipynb #eb341149
 class VoxelMap(NamedTuple):
     "How well each voxel is predicted from the target."
 
@@ -255,7 +295,7 @@ def voxel_map(splits: Sequence[Split], window: Window, settings: Settings) -> Vo
     sums: dict[str, Tensor] = {}
     subjects = splits[0].training.whole_table.subject.nunique()
     most = max(100, min(4000, 10**8 // (window.voxels * window.samples * subjects)))
-    for fit in _fits(splits, settings, clean, most, components=64):
+    for fit in _fits(splits, _target(splits), settings, clean, most, components=64):
         predicted = predicted_responses(fit.targets, fit.signals, fit.test_targets)
         sums[fit.subject] = sums.get(fit.subject, 0) + voxel_sums(predicted, fit.test_signals)
     if (trials := int(sum(own[0, 0] for own in sums.values()))) < 3:

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['BASELINES', 'Baseline', 'baseline', 'against_ridge', 'departures_from_paper', 'choices']
 
-# %% ../../nbs/report/00_words.ipynb #97258895
+# %% ../../nbs/report/00_words.ipynb #190e702f
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.settings import Settings, resolve_settings
@@ -57,7 +57,7 @@ def baseline(name: str) -> Baseline:
         "h", f"#{zlib.crc32(name.encode()) & 0x9F9F9F:06x}", "Your own baseline."
     )
 
-# %% ../../nbs/report/00_words.ipynb #67688f4e
+# %% ../../nbs/report/00_words.ipynb #b2e625a4
 def against_ridge(scores: Scores, main: Headline | None = None) -> str:
     "Whether the `main` score, by default the headline, is better than ridge's, or nothing if they were not compared."
     name = main.name if (main := main or scores.headline) else ""
@@ -68,21 +68,22 @@ def against_ridge(scores: Scores, main: Headline | None = None) -> str:
     if gap.p is None:
         return f"The trials are too few to compare with ridge ({size})."
     if gap.p > LEVEL:
-        return f"No clear difference from ridge ({size}, paired p = {gap.p:.2g})."
+        return f"No clear difference from ridge at the {LEVEL:.0%} level ({size}, paired p = {gap.p:.2g})."
     return f"{'Better' if gap.value > 0 else 'Worse'} than ridge ({size}, paired p = {gap.p:.2g})."
 
-# %% ../../nbs/report/00_words.ipynb #56d1c90b
-def departures_from_paper(settings: Settings, frames: int) -> list[str]:
-    "How the scoring of clips of `frames` frames differs from the MindCine paper's."
+# %% ../../nbs/report/00_words.ipynb #3bdbfd34
+def departures_from_paper(settings: Settings, frames: int, judges: Collection[str]) -> list[str]:
+    "How the scoring of clips of `frames` frames, by the `judges` that ran, differs from the MindCine paper's."
     paper, found = resolve_settings({"preset": "paper"}), []
     if (frames, settings.size) != (6, paper.size):
         found.append(
             f"it scored 6 frames of 512x288, and this run has {frames} of {'{}x{}'.format(*settings.size)}"
         )
-    if settings.frame_classifier and settings.classifier_frames < min(6, frames):
+    classifiers = [key for key in ("frame_classifier", "video_classifier") if key in judges]
+    if classifiers and settings.classifier_frames < min(6, frames):
         found.append(f"the classifiers saw {settings.classifier_frames} of each clip's {frames} frames")
-    for key in ("frame_classifier", "video_classifier"):
-        if getattr(settings, key) not in (None, getattr(paper, key)):
+    for key in classifiers:
+        if getattr(settings, key) != getattr(paper, key):
             found.append(f"its {key.replace('_', ' ')} was {getattr(paper, key)}")
     return found
 

@@ -168,7 +168,7 @@ def _examples(fitted: Sequence[Fitted], scores: Scores, table: pd.DataFrame) -> 
     sections = {name: {number: made[number] for number in some} for name, some in chosen.items()}
     return sections | {"candidates": ranked, "draws": drawn}
 
-# %% ../../nbs/runs/01_report.ipynb #46e10835
+# %% ../../nbs/runs/01_report.ipynb #b0b28974
 def _splits(fitted: Sequence[Fitted]) -> list[Split]:
     splits = []
     for model, test, _ in fitted:
@@ -193,6 +193,8 @@ def _embeddings(
     if model.settings.preset != "light" and trials.shown.any():
         true = np.full(predicted.shape, np.nan)
         true[trials.shown] = model.embeddings(model.targets(trials[trials.shown]).truth)
+    elif trials.table.label.nunique() < 2:
+        raise InputError("With the light preset it needs labels, to colour it by.")
     return predicted, true, trials.table.label.tolist()
 
 
