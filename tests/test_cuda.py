@@ -1,12 +1,15 @@
 """Every encoder, decoder and generator on a CUDA card, under its autocast. Without a real card, on a fake one."""
 
+import gc
 import os
+import shutil
 import traceback
 import warnings
 from unittest.mock import patch
 
 import fake_cuda
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from stand_ins import in_use, write_foundation_model
@@ -17,14 +20,12 @@ from mindcine.core.settings import resolve_settings
 from mindcine.core.tensors import device, in_batches
 from mindcine.core.training import Schedule, train
 from mindcine.data.examples import write_scenes
-from mindcine.data.simulated_imagery import write_imagery
 from mindcine.generate.animatediff import AnimateDiffGenerator
 from mindcine.models.backbones import BACKBONES
 from mindcine.models.foundation import encoder_shape
 from mindcine.models.semantic import ENCODERS, SemanticModule
 from mindcine.models.subjects import SharedNetwork
 from mindcine.parts import DECODERS, GENERATORS
-from mindcine.runs.rehearsal import rehearsal_rows
 from mindcine.runs.reuse import reconstruct
 from mindcine.targets.embeddings import write_captions
 from mindcine.targets.frozen import find_model
@@ -123,22 +124,37 @@ def test_every_encoder_trains_and_predicts(on_card):
     on_card(_every_encoder)
 
 
-def _fit_and_reconstruct(folder, study, cases, few=True):
+def _fit_and_reconstruct(folder, study, cases):
     trials = mindcine.load(study)
-    training = rehearsal_rows(trials.train, trials.resolve({"batch_size": 2})) if few else trials.train
     for settings in cases:
         model = (mindcine.MindCine if trials.kind.over_time else mindcine.FluxBrain)(
             **in_use(study, settings)
         )
-        assert model.fit(training).reconstruct(trials.test[[0, -1]]).frames.std() > 0, settings
+        assert model.fit(trials.train).reconstruct(trials.test[[0, -1]]).frames.std() > 0, settings
+
+
+def with_voxels(study, folder):
+    """The same stimuli, each seen and imagined, with random patterns for responses."""
+    folder, seen = (
+        shutil.copytree(study.parent, folder / "study"),
+        pd.read_csv(study).assign(condition="seen"),
+    )
+    table = pd.concat([seen, seen.assign(condition="imagined", stimulus=None, stimulus_onset=None)]).drop(
+        columns="onset"
+    )
+    np.save(folder / "voxels.npy", np.random.default_rng(0).normal(size=(len(table), 40)))
+    table.assign(recording="voxels.npy", index=range(len(table))).to_csv(folder / "trials.csv", index=False)
+    (folder / "settings.ini").write_text("modality = fmri")
+    return folder / "trials.csv"
 
 
 @pytest.mark.parametrize("kind", DECODERS)
 def test_every_decoder_fits_and_reconstructs(kind, on_card, tiny, small_study, tmp_path):
-    study = small_study if kind == "eeg" else write_imagery(tmp_path / "study", runs=6)
+    study = small_study if kind == "eeg" else with_voxels(small_study, tmp_path)
     cases = [
         tiny | dict(decoder=name, codec="linear", generator="none", size="8x8") for name in DECODERS[kind]
     ]
+    cases = [case | dict(fps=0.5) for case in cases] if kind == "fmri" else cases  # One volume, one frame.
     as_published = [cases[0] | dict(linear_path=False, video_autoencoder=True, patience=None)] * (
         kind == "fmri"
     )
@@ -163,7 +179,7 @@ def test_every_generator_fits_and_reconstructs(on_card, tiny, small_study):
 def test_every_generator_is_tuned_and_steered(on_card, tiny, tmp_path):
     study = write_scenes(tmp_path / "study", blocks=4, trials=36)
     free = dict(decoder="mindcine", strength="", guidance="", samples=2, generator_batch=16)
-    on_card(_fit_and_reconstruct, study, [case | free for case in generator_cases(tiny)], False)
+    on_card(_fit_and_reconstruct, study, [case | free for case in generator_cases(tiny)])
 
 
 def _whole_run(folder, study, settings):
@@ -179,6 +195,7 @@ def test_a_whole_run_with_its_scores_controls_and_report(preset, on_card, tiny, 
 
 
 def _memory_while_sampling(folder, study, settings):
+    gc.disable()  # What only the collector frees may stay for hours.
     trials, held = mindcine.load(study), []
     denoise = AnimateDiffGenerator.denoise
 
@@ -190,12 +207,13 @@ def _memory_while_sampling(folder, study, settings):
     assert all(weights.grad is None for weights in model.decoder.parameters())
     with patch.object(AnimateDiffGenerator, "denoise", watched):
         model.reconstruct(trials.test[:1])
+    held.append(bytes_on_card())  # The baselines are sampled next.
     decoder = sum(weights.nbytes for weights in model.decoder.parameters())
     assert decoder > 4e6 and max(held) < decoder / 2 + (1e8 if HAS_CARD else 0)  # cuBLAS keeps a workspace.
 
 
 def test_the_decoder_leaves_the_card_to_the_generator(on_card, tiny, small_study):
-    wide = dict(predictor_widths="8000, 8000" if HAS_CARD else "1000, 1000", patience=None, generator_batch=1)
+    wide = dict(predictor_widths="8000, 8000" if HAS_CARD else "1000, 1000", generator_batch=1)
     on_card(
         _memory_while_sampling,
         small_study,

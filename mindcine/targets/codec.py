@@ -26,7 +26,12 @@ from .frozen import find_model
 if TYPE_CHECKING:  # The readers of videos and recordings are not needed to run a codec.
     from mindcine.data.stimuli import Clips
 
-# %% ../../nbs/targets/02_codec.ipynb #9d45d1b2
+# %% ../../nbs/targets/02_codec.ipynb #7a08ab12
+def _at_once(clip: np.ndarray) -> int:
+    "How many such clips make a batch."
+    return min(32, max(1, 2**21 // clip.size))
+
+
 class Codec(nn.Module, ABC):
     "What a model needs of a codec."
 
@@ -38,14 +43,17 @@ class Codec(nn.Module, ABC):
         "`(clips, frames, channels, height, width)`"
 
     def latents(self, clips: "Clips") -> Tensor:
-        "The same for stimuli, one at a time."
-        return torch.cat([self.encode_clips(clip[None]) for clip in clips])
+        "The same for stimuli, a few at a time."
+        groups = torch.arange(len(clips)).split(_at_once(clips[0]))
+        return torch.cat(
+            [self.encode_clips(np.stack([clips[number] for number in group.tolist()])) for group in groups]
+        )
 
     @abstractmethod
     def frames(self, latents: Tensor) -> np.ndarray:
         "uint8 `(clips, frames, height, width, 3)`"
 
-# %% ../../nbs/targets/02_codec.ipynb #fe8f1b4a
+# %% ../../nbs/targets/02_codec.ipynb #0dcf184d
 _MOST_VALUES = 2**27  # Half a gigabyte of pixels.
 
 
@@ -100,7 +108,7 @@ class LinearCodec(Codec):
         return as_frames(pixels.unflatten(-1, (3, *self.size[::-1])))
 
     def encode_clips(self, clips: np.ndarray) -> Tensor:
-        return in_batches(self.to(device()).encode, torch.from_numpy(clips), size=1)
+        return in_batches(self.to(device()).encode, torch.from_numpy(clips), size=_at_once(clips[0]))
 
     def frames(self, latents: Tensor) -> np.ndarray:
         return in_batches(self.to(device()).decode, latents, size=4).numpy()
