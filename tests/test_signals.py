@@ -56,9 +56,9 @@ def test_the_default_window_covers_the_response():
     assert mindcine.load(raws, table=table, preset="paper").resolve().after == 0
 
 
-def test_millivolts_in_one_training_trial_in_fifty_cost_nothing():
+def test_millivolts_in_one_training_trial_in_fifty_cost_only_those_trials():
     raws, table = faces(runs=3, trials=400)
-    usual, spoilt = accuracy(raws, table), spoil(raws, table[:800:50])
+    usual, spoilt = accuracy(raws, table.drop(table.index[:800:50])), spoil(raws, table[:800:50])
     assert abs(accuracy(spoilt, table) - usual) < 0.02
     assert accuracy(spoilt, table, artefacts=False) < usual - 0.1
 

@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['video_bytes', 'choose_window', 'clean_signals', 'wide_signals', 'require_no_copies', 'Training', 'training_rows']
 
-# %% ../../nbs/data/08_cleaning.ipynb #a7fd07ef
+# %% ../../nbs/data/08_cleaning.ipynb #1e97fa0a
 import math
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +29,7 @@ from ..recordings.artefacts import trials_to_leave_out
 from ..recordings.modality import MODALITIES
 from ..recordings.sensors import widened
 
-# %% ../../nbs/data/08_cleaning.ipynb #bbbd6a6d
+# %% ../../nbs/data/08_cleaning.ipynb #a3f5060e
 _FEWER_PIXELS = "Lower size or fps, or test fewer trials."
 
 
@@ -42,12 +44,17 @@ def video_bytes(trials: Trials, settings: Settings) -> int:
     return math.prod(shape)
 
 
+def _is_still(stimulus: Path) -> bool:
+    with suppress(OSError):  # A file that cannot be opened is refused when its frames are read.
+        return is_picture(stimulus)
+    return True
+
+
 def choose_window(trials: Trials, settings: Settings) -> Window:
     "The channels or voxels, the rate and the stretch of time that a decoder of these training trials will see."
     require_memory(video_bytes(trials, settings), "The reconstructions", _FEWER_PIXELS)
     stimuli = (trials.path.parent / name for name in trials.table.stimulus.unique() if name)
-    moving = not trials.kind.over_time and any(not is_picture(path) for path in stimuli)
-    return trials.kind.choose_window(trials, settings, moving)
+    return trials.kind.choose_window(trials, settings, lambda: not all(map(_is_still, stimuli)))
 
 
 def _require_room_for_signals(trials: Trials, window: Window, copies: int) -> None:

@@ -22,7 +22,7 @@ from .voxels import read_scan
 if TYPE_CHECKING:
     from mindcine.data.trials import Trials
 
-# %% ../../nbs/recordings/12_copies.ipynb #c76199a0
+# %% ../../nbs/recordings/12_copies.ipynb #4749ce0f
 _QUERIES, _RIVAL, _TWINS, _POOLED = 1024, 4, 0.99, 12
 
 
@@ -44,22 +44,20 @@ def _queries(probes: np.ndarray, sources: pd.Series) -> np.ndarray:
 
 
 def near_pairs(probes: np.ndarray, sources: pd.Series, ratio: float) -> pd.DataFrame:
-    "Rows of `probes` that are nearer than `ratio` times the distance to a rival, with their similarity, best first."
-    found, everyone = (
-        [],
-        torch.from_numpy(np.pad(probes, ((0, _RIVAL), (0, 0)))),
-    )  # Zeros stand in for rivals.
+    "Rows `a` and `b` of `probes` that are near, best first. One `stands_out` if nearer than `ratio` times a rival."
+    everyone = torch.from_numpy(np.pad(probes, ((0, 2 * _RIVAL), (0, 0))))  # Zeros make up the number.
+    found = []
     for queries in in_parts(_queries(probes, sources), len(probes) // 4):
         similarities = everyone[queries] @ everyone.T
         similarities[np.arange(len(queries)), queries] = 0
-        values, positions = (part.numpy() for part in similarities.topk(_RIVAL))
-        best, rival = values[:, 0], values[:, -1]
-        pairs = pd.DataFrame(np.sort(np.c_[queries, positions[:, 0]]), columns=["a", "b"]).assign(
-            similarity=best
-        )
-        stands_out = 1 - best < np.where(rival > 0.6, 0.3, ratio) * (1 - rival)
-        found.append(pairs[stands_out & (rival < 0.98)])
-    return pd.concat(found).sort_values("similarity", ascending=False).drop_duplicates(["a", "b"])
+        values, positions = (part.numpy() for part in similarities.topk(2 * _RIVAL))
+        rival = values[:, [_RIVAL - 1]]
+        stands_out = (1 - values < np.where(rival > 0.6, 0.3, ratio) * (1 - rival)) & (rival < 0.98)
+        stands_out[:, 1:] = False
+        a, b = np.sort([queries.repeat(2 * _RIVAL), positions.ravel()], axis=0)
+        found.append(pd.DataFrame(dict(a=a, b=b, similarity=values.ravel(), stands_out=stands_out.ravel())))
+    pairs = pd.concat(found, ignore_index=True).sort_values(["stands_out", "similarity"], ascending=False)
+    return pairs[pairs.similarity > 0].drop_duplicates(["a", "b"])
 
 
 def _described(pairs: pd.DataFrame, owners: pd.DataFrame) -> pd.DataFrame:
@@ -121,7 +119,7 @@ def band_agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         agreement.append(np.r_[correlations, 0][len(correlations) // 2 if len(correlations) > 2 else 0])
     return np.array(agreement)
 
-# %% ../../nbs/recordings/12_copies.ipynb #1bd55c7b
+# %% ../../nbs/recordings/12_copies.ipynb #ca61a9f9
 def _stretches(recording: Recording, rows: pd.DataFrame) -> pd.DataFrame:
     "The places to probe: each of `rows` once, and some more of a continuous recording, which have no table row."
     rows = rows[["recording", "group", "table_row", "onset", "index"]]
@@ -154,9 +152,13 @@ def copied_samples(trials: "Trials") -> pd.DataFrame:
             np.complex64
         )
         spectra.append(own)
-        probes.append(_phase_probes(own))
+        # One artefact can look just like another, so the largest stretches get no probe.
+        sizes = np.linalg.norm(own, axis=(1, 2))
+        probes.append(_phase_probes(own * (sizes < 5 * np.median(sizes))[:, None, None]))
     table, stacked = pd.concat(owners, ignore_index=True), np.concatenate(spectra)
-    pairs = _described(near_pairs(np.concatenate(probes), table.recording, ratio=0.85), table)
+    pairs = _described(
+        near_pairs(np.concatenate(probes), table.recording, ratio=0.85).query("stands_out"), table
+    )
     apart = ~((pairs.onset_a - pairs.onset_b).abs() < seconds) & (pairs.table_row_a * pairs.table_row_b > 0)
     pairs = pairs[(pairs.recording_a != pairs.recording_b) | apart]
 
@@ -206,7 +208,7 @@ def _identical(trials: "Trials", channels: Sequence[str]) -> pd.DataFrame:
             values.append(data[..., np.linspace(0, data.shape[-1] - 1, 5, dtype=int)].reshape(len(data), -1))
     return _twins(np.nan_to_num(np.concatenate(values)), pd.concat(owners, ignore_index=True))
 
-# %% ../../nbs/recordings/12_copies.ipynb #c2d61801
+# %% ../../nbs/recordings/12_copies.ipynb #db4cf052
 def _some_voxels(trials: "Trials") -> tuple[np.ndarray, pd.DataFrame]:
     "Every volume of each run, and each ready pattern in the table, with the `source` to standardise it within."
     name, first, _ = next(trials.by_recording())
@@ -238,16 +240,20 @@ def copied_patterns(trials: "Trials") -> pd.DataFrame:
         values[rows] = _unit(own.T).T
     if values.shape[1] >= 16:
         values -= values.mean(1, keepdims=True)
-        pairs = _described(near_pairs(_unit(values), table.source, 0.85 if table.run.any() else 0.3), table)
-        for (one, other), near in pairs[pairs.source_a != pairs.source_b].groupby(["source_a", "source_b"]):
-            if len(best := near[:_POOLED]) < _POOLED // 2:
-                continue
-            if best.run_a.all() and best.run_b.all():
-                same = _same_run(
-                    values[sources[one]], values[sources[other]], (best.index_b - best.index_a).mode()[0]
-                )
-            else:
-                same = _same_patterns(values[best.a], values[best.b])
-            copies += [best] if same else []
+        pairs = _described(near_pairs(_unit(values), table.source, ratio=0.3), table).query(
+            "source_a != source_b"
+        )
+        in_runs = pairs.run_a & pairs.run_b
+        for _, near in pairs[~in_runs & pairs.stands_out].groupby(["source_a", "source_b"]):
+            if len(best := near[:_POOLED]) >= _POOLED // 2 and _same_patterns(values[best.a], values[best.b]):
+                copies.append(best)
+        # A volume's nearest are often those beside it in time, so any near pair may line up two runs.
+        lined_up = (
+            pairs[in_runs].assign(lag=pairs.index_b - pairs.index_a).groupby(["source_a", "source_b", "lag"])
+        )
+        likeness = lined_up.similarity.mean()[lined_up.size() >= _POOLED // 2]
+        for one, other, lag in likeness.nlargest(64).index:
+            if _same_run(values[sources[one]], values[sources[other]], int(lag)):
+                copies.append(lined_up.get_group((one, other, lag)))
     pairs = pd.concat(copies)
     return pairs[(pairs.recording_a != pairs.recording_b) | ~pairs.run_a]

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['MODALITIES', 'Modality', 'Sensors', 'Voxels', 'modality_of']
 
-# %% ../../nbs/recordings/13_modality.ipynb #a0021c51
+# %% ../../nbs/recordings/13_modality.ipynb #a62e87f8
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -36,7 +36,7 @@ from .voxels import clean_voxels, read_confounds, read_scan, screen_voxels, voxe
 if TYPE_CHECKING:
     from mindcine.data.trials import Trials
 
-# %% ../../nbs/recordings/13_modality.ipynb #6ce809ec
+# %% ../../nbs/recordings/13_modality.ipynb #f16c96a4
 @dataclass(frozen=True)
 class Modality(ABC):
     "A kind of recording."
@@ -72,8 +72,8 @@ class Modality(ABC):
         "A digest of all that cleaning reads from a recording."
 
     @abstractmethod
-    def choose_window(self, trials: "Trials", settings: Settings, moving: bool) -> Window:
-        "What a decoder of these training trials will see. Their stimuli may be `moving`."
+    def choose_window(self, trials: "Trials", settings: Settings, moving: Callable[[], bool]) -> Window:
+        "What a decoder of these training trials will see. `moving` says whether any of their stimuli are videos."
 
     @abstractmethod
     def clean(self, trials: "Trials", window: Window, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +113,7 @@ class Modality(ABC):
         "The settings that `trials` leave no choice about."
         return {} if trials.shown.any() else {"generator": "none"}
 
-# %% ../../nbs/recordings/13_modality.ipynb #208baaf0
+# %% ../../nbs/recordings/13_modality.ipynb #44f9ed83
 _RESPONSE = 0.8  # Seconds from a stimulus to the end of the response that it evokes.
 
 
@@ -129,7 +129,7 @@ class Sensors(Modality):
     copies = staticmethod(copied_samples)
     mostly_artefact = staticmethod(mostly_artefact)
 
-    def choose_window(self, trials: "Trials", settings: Settings, moving: bool) -> Window:
+    def choose_window(self, trials: "Trials", settings: Settings, moving: Callable[[], bool]) -> Window:
         return sensor_window(trials, settings)
 
     def duration(self, trials: "Trials") -> float:

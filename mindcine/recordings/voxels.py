@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['voxel_window', 'read_confounds', 'read_scan', 'clean_voxels', 'screen_voxels']
 
-# %% ../../nbs/recordings/11_voxels.ipynb #99fa3493
+# %% ../../nbs/recordings/11_voxels.ipynb #5d43593d
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -26,9 +27,9 @@ from .quality import bridge_gaps
 if TYPE_CHECKING:
     from mindcine.data.trials import Trials
 
-# %% ../../nbs/recordings/11_voxels.ipynb #004dc478
-def voxel_window(trials: "Trials", settings: Settings, moving: bool) -> Window:
-    "The voxels and the number of volumes that a decoder of these training trials will see. Their stimuli may be `moving`."
+# %% ../../nbs/recordings/11_voxels.ipynb #3065d24b
+def voxel_window(trials: "Trials", settings: Settings, moving: Callable[[], bool]) -> Window:
+    "The voxels and the number of volumes that a decoder of these training trials will see."
     scan = next(trials.by_recording())[1]
     counts = {
         span.stop - span.start
@@ -39,7 +40,9 @@ def voxel_window(trials: "Trials", settings: Settings, moving: bool) -> Window:
         raise InputError(
             "volumes = each needs stimuli, and trials of one length. Set duration, or volumes = mean."
         )
-    in_sequence = settings.volumes == "each" or (settings.volumes is None and moving and len(counts) == 1)
+    in_sequence = settings.volumes == "each" or (
+        settings.volumes is None and len(counts) == 1 and counts != {1} and moving()
+    )
     samples = int(counts.pop()) if in_sequence else 1
     return Window(
         modality=trials.modality,
