@@ -200,7 +200,7 @@ def _fingerprint(self: "Trials") -> str:
     "The same for two tables of the same trials, wherever their files are and whatever they say of the stimuli."
     return cache_key(self.whole_table[["subject", "group", "onset", "index"]].to_csv(index=False))
 
-# %% ../../nbs/data/05_trials.ipynb #23dae80e
+# %% ../../nbs/data/05_trials.ipynb #0347faeb
 @dataclass(frozen=True, repr=False, eq=False)
 class Trials:
     "Rows of a study, with access to their recordings. Index it with a mask, a slice or positions."
@@ -212,6 +212,7 @@ class Trials:
     whole_table: pd.DataFrame  # Every row of the study that these were picked from.
     averaged: bool = False  # Whether each row stands for the mean of its repeats.
     of_study: Mapping[str, Any] = field(default_factory=dict)  # Those of `settings` that are the study's own.
+    idle: Mapping[str, str] = field(default_factory=dict)  # Why reading this study has no use for a setting.
     memo: Memo = field(default_factory=Memo)  # Work on the recordings, which all selections and folds share.
 
     kind, fingerprint, signals = (
