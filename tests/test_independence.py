@@ -12,6 +12,12 @@ import mindcine
 
 
 @pytest.fixture(scope="module")
+def quick(quick):
+    """No judge looks at the videos here, since these tests compare them exactly."""
+    return quick | dict(frame_classifier="", clip_judge="")
+
+
+@pytest.fixture(scope="module")
 def reference(original_study, quick, tmp_path_factory):
     out = tmp_path_factory.mktemp("reference") / "run"
     mindcine.run(original_study, out, **quick)
@@ -55,7 +61,9 @@ def test_the_order_and_case_of_channels_change_nothing(study, quick, reference):
             study.with_name(f"simulated{block}_raw.fif"),
             lambda raw: raw.reorder_channels(raw.ch_names[::-1]).rename_channels(str.upper),
         )
-    assert np.array_equal(rerun(study, quick)[0], np.load(reference / "reconstructions.npy"))
+    trials = mindcine.load(study)
+    videos = mindcine.MindCine(**quick).fit(trials.train).reconstruct(trials.test)
+    assert np.array_equal(videos.frames, np.load(reference / "reconstructions.npy"))
 
 
 def test_a_recording_at_another_rate_is_converted(study, reference):
@@ -76,7 +84,8 @@ def test_a_study_needs_no_captions_labels_groups_or_split(study, quick):
     frames, scores = rerun(study, quick)
     assert len(frames) == 18
     assert "label_accuracy" in scores.left_out
-    assert list(json.loads((study.parent / "run/model/model.json").read_text())["frozen_models"]) == ["image"]
+    frozen = json.loads((study.parent / "run/model/model.json").read_text())["frozen_models"]
+    assert set(frozen) == {"image", "features", "patches"}
 
 
 @pytest.mark.parametrize(

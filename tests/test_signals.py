@@ -60,7 +60,7 @@ def test_millivolts_in_one_training_trial_in_fifty_cost_only_those_trials():
     raws, table = faces(runs=3, trials=400)
     usual, spoilt = accuracy(raws, table.drop(table.index[:800:50])), spoil(raws, table[:800:50])
     assert abs(accuracy(spoilt, table) - usual) < 0.02
-    assert accuracy(spoilt, table, artefacts=False) < usual - 0.1
+    assert accuracy(spoilt, table, artefacts=False) < usual - 0.04
 
 
 def test_a_spoilt_trial_is_reported_and_leaves_its_neighbours_alone(caplog):

@@ -38,7 +38,7 @@ from mindcine.data.splits import (
 from ..recordings.modality import Modality, modality_of
 from ..recordings.quality import in_bad_spans
 
-# %% ../../nbs/data/05_trials.ipynb #a8dd5a6b
+# %% ../../nbs/data/05_trials.ipynb #a7547582
 def timeline(trials: "Trials") -> pd.DataFrame:
     "The table, with the onsets of ready trials too where their file has them."
     onsets = np.full(len(trials), np.nan)
@@ -63,7 +63,10 @@ def _longest_after(study: "Trials", before: float, wanted: float) -> float:
     )
 
 
-def after(self: "Trials", settings: Settings) -> float:
+def after(
+    self: "Trials",
+    settings: Settings,  # Their own `after` is returned, if they have one.
+) -> float:
     "The seconds by which the window outlasts the stimulus."
     if settings.after is not None:
         return settings.after
@@ -75,7 +78,10 @@ def after(self: "Trials", settings: Settings) -> float:
     return self.memo.get(key, lambda: _longest_after(replace(self, table=table), settings.before, wanted))
 
 
-def resolve(self: "Trials", overrides: Mapping[str, Any] | None = None) -> Settings:
+def resolve(
+    self: "Trials",
+    overrides: Mapping[str, Any] | None = None,  # Settings that win over the study's.
+) -> Settings:
     "The settings for these trials: the study's, then `overrides`, then what their kind decides."
     settings = resolve_settings(self.kind.defaults(self), given := self.settings | dict(overrides or {}))
     filled: dict[str, Any] = {"decoder": settings.decoder or self.kind.default_decoder}
@@ -88,7 +94,7 @@ def resolve(self: "Trials", overrides: Mapping[str, Any] | None = None) -> Setti
         )
     return settings.model_copy(update=filled | self.kind.decided(self))
 
-# %% ../../nbs/data/05_trials.ipynb #640441b4
+# %% ../../nbs/data/05_trials.ipynb #d60f14d4
 def default_test_rows(study: "Trials") -> np.ndarray:
     "Which rows lie in each subject's last group that is not mostly artefact."
     table, is_test = study.table, rows_to_test(study.table)
@@ -104,7 +110,10 @@ def default_test_rows(study: "Trials") -> np.ndarray:
     return is_test
 
 
-def side_of_study(self: "Trials", name: str) -> "Trials":
+def side_of_study(
+    self: "Trials",
+    name: str,  # "train" or "test".
+) -> "Trials":
     "All the `train` or `test` rows of the study that these came from. There are none if it has no split."
     study = replace(self, table=self.whole_table, averaged=False)
     return study[study.table.split == name] if "split" in study.table else study[:0]
@@ -127,7 +136,10 @@ def repeats(self: "Trials") -> "Trials":
     return study[study.table.repeat_of.isin(self.table.table_row)]
 
 
-def folds(self: "Trials", folds: int | str = "all") -> list["Trials"]:
+def folds(
+    self: "Trials",
+    folds: int | str = "all",  # How many, or "all" to hold out each group in turn.
+) -> list["Trials"]:
     "These rows as several studies, each with other groups to `test` on. Every row is tested once."
     table = (self.repeats if self.averaged else self).table
     numbers, settings = fold_numbers(table, folds), self.settings | {"test_groups": ()}
@@ -140,7 +152,7 @@ def folds(self: "Trials", folds: int | str = "all") -> list["Trials"]:
         studies.append(replace(self, table=rows, whole_table=rows, settings=settings, averaged=False))
     return studies
 
-# %% ../../nbs/data/05_trials.ipynb #a89f1f38
+# %% ../../nbs/data/05_trials.ipynb #89f7f693
 def _places_marked(trials: "Trials", rows: pd.DataFrame, what: str) -> list[str]:
     contents = {
         name: trials.memo.get(
@@ -165,7 +177,10 @@ def marks(self: "Trials") -> set[str]:
     return set(_marks(self.repeats if self.averaged else self).ravel().tolist())
 
 
-def among(self: "Trials", marks: Collection[str]) -> np.ndarray:
+def among(
+    self: "Trials",
+    marks: Collection[str],  # The `marks` of other trials.
+) -> np.ndarray:
     "Which trials have one of `marks`, or are averages of any that have."
     if self.averaged:
         return mean_of_repeats(self.repeats.among(marks), self.repeats.table, self.table) > 0
@@ -200,12 +215,12 @@ def _fingerprint(self: "Trials") -> str:
     "The same for two tables of the same trials, wherever their files are and whatever they say of the stimuli."
     return cache_key(self.whole_table[["subject", "group", "onset", "index"]].to_csv(index=False))
 
-# %% ../../nbs/data/05_trials.ipynb #0347faeb
+# %% ../../nbs/data/05_trials.ipynb #9a264b46
 @dataclass(frozen=True, repr=False, eq=False)
 class Trials:
     "Rows of a study, with access to their recordings. Index it with a mask, a slice or positions."
 
-    table: pd.DataFrame
+    table: pd.DataFrame  # One row for each trial, with the standard columns.
     path: Path  # The table's file. Paths in the table are relative to its folder.
     settings: dict[str, Any]  # The study's own, and those given to `load`.
     recordings: dict[str, Any]  # An MNE object each for sensors, and otherwise a `Scan`.
@@ -239,6 +254,7 @@ class Trials:
 
     @property
     def modality(self) -> str:
+        "One of eeg, meg, ieeg, fmri and patterns."
         return self.kind.name
 
     @property
@@ -248,13 +264,18 @@ class Trials:
 
     @cached_property
     def train(self) -> "Trials":
+        "The rows to fit on."
         return _side(self, "train")
 
     @cached_property
     def test(self) -> "Trials":
+        "The rows to test on, or with `average_repeats` their averages."
         return _side(self, "test")
 
-    def tuning_folds(self, settings: Settings) -> list[tuple[np.ndarray, np.ndarray]]:
+    def tuning_folds(
+        self,
+        settings: Settings,  # They say how far a window reaches beyond its trial.
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         "Pairs of positions in these training rows, to fit and to hold out, whose windows share no samples."
         return tuning_folds(timeline(self), settings.before + self.after(settings))
 
