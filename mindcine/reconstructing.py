@@ -248,7 +248,7 @@ def render(
         **arrays,
     )
 
-# %% ../nbs/04_reconstructing.ipynb #477abe05
+# %% ../nbs/04_reconstructing.ipynb #609dd97c
 def _imagery_baselines(self: "Model", trials: Trials, signals: Tensor) -> dict[str, list[str]]:
     if (imagery := self.imagery) is not None:
         numbers = in_batches(lambda batch: imagery.single_conditions(batch).argmax(-1).T, signals)
@@ -269,9 +269,11 @@ def reconstruct(
     "A video for each of `trials`, from its recording alone."
     signals = self.signals(trials)
     known = trials.among(self.fitted_trials) | pd.Index(trial_digests(signals)).isin(self.fitted_trials)
-    return replace(
+    videos = replace(
         self.render(_predict(self, trials, signals, recorded=True), generate),
         trained_on=int(known.sum()),
         imagery_baselines=_imagery_baselines(self, trials, signals),
         identify=partial(_scores_of, self, trials, signals) if self.layout.frames else None,
     )
+    parts_of(self).cpu()  # A baseline or another fold may need the device next.
+    return videos
