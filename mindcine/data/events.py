@@ -31,7 +31,7 @@ from ..core.settings import Settings
 from .table import standard_table
 from ..recordings.channels import TRIGGER, find_channels
 
-# %% ../../nbs/data/01_events.ipynb #c4cb50a4
+# %% ../../nbs/data/01_events.ipynb #1618856b
 EVENT_SETTINGS = ("seen_events", "imagined_events", "seen_label", "imagined_label", "stimulus_file")
 
 
@@ -73,7 +73,7 @@ def filled(events: pd.DataFrame, template: str, setting: str) -> pd.Series:
         text, known = text + values, known & (True if literal else events[name] != "")
     return text.where(known, "")
 
-
+# %% ../../nbs/data/01_events.ipynb #d4a73192
 def trials_from_events(
     events: pd.DataFrame, settings: Settings, usual: Mapping[str, str], problems: Problems
 ) -> pd.DataFrame:

@@ -102,7 +102,7 @@ def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
     if new := sorted(set(test.table.label) - set(training.table.label) - {""}):
         log.warning(f"The test classes {listing(new)} do not occur in training, so they get no label scores.")
 
-# %% ../../nbs/datasets/06_inspection.ipynb #4267ed68
+# %% ../../nbs/datasets/06_inspection.ipynb #b29354fb
 @contextmanager
 def _collecting_warnings() -> Iterator[list[str]]:
     warnings: list[str] = []
@@ -155,6 +155,7 @@ def _summary(trials: Trials) -> dict[str, Any]:
         "other_channels": [name for name in getattr(first, "ch_names", []) if name not in trials.channels],
         "voxels": getattr(first, "voxels", 0),
         "tr": getattr(first, "tr", None),
+        "averages": table.repeat_of[table.split == "test"].nunique() if "repeat_of" in table else 0,
         "imagined": int((table.condition == "imagined").sum()),
         "subjects": [name for name in table.subject.unique() if name],
         "split": {
@@ -167,7 +168,7 @@ def _summary(trials: Trials) -> dict[str, Any]:
         "fps": settings.fps,
     }
 
-# %% ../../nbs/datasets/06_inspection.ipynb #8651d9cd
+# %% ../../nbs/datasets/06_inspection.ipynb #6b25a2b2
 def inspect_study(study: Any, **overrides: Any) -> dict[str, Any]:
     "A summary of whatever `load` takes, as JSON values, with its `problems` and `warnings`."
     summary: dict[str, Any] = {}
@@ -209,6 +210,7 @@ def format_inspection(summary: dict[str, Any]) -> str:
             side.title(): f"{part['trials']} trials in {listing(part['groups'])}"
             for side, part in summary["split"].items()
         },
+        "Averaged": summary["averages"] and f"the test trials, into {summary['averages']}",
         "Classes": listing(f"{name} ({count})" for name, count in summary["classes"].items()) or "none",
         "Captions": f"{summary['captions']} rows have one",
         "Stimuli": f"{summary['stimuli']} files",

@@ -183,7 +183,7 @@ def table_of(study: str | Path, **overrides: Any) -> pd.DataFrame:
     dataset = find_dataset(study)
     return dataset.table(resolve_settings(study_settings(study), overrides), Problems(dataset.path))
 
-# %% ../../nbs/datasets/05_studies.ipynb #325afcb2
+# %% ../../nbs/datasets/05_studies.ipynb #8954ba25
 def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any], settings: Settings) -> Any:
     name = rows.recording.iloc[0]
     duration = rows.duration.median() if rows.duration.notna().any() else settings.duration
@@ -207,6 +207,29 @@ def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any]
     return open_eeg(file, ready, folder, settings, duration)
 
 
+def _as_on_disk(table: pd.DataFrame, column: str, folder: Path) -> pd.DataFrame:
+    names = {name: on_disk(folder, name) for name in table[column].unique()}
+    return table.assign(**{column: table[column].map(names).astype(str)})
+
+
+def _require_one_kind(recordings: Mapping[str, Any], settings: Settings) -> None:
+    vectors = settings.modality if _as_vectors(settings) else "fmri"
+    kinds = {
+        vectors if isinstance(opened, Scan) else sensor_kind(opened): name
+        for name, opened in recordings.items()
+    }
+    if len(kinds) > 1 or (kinds and settings.modality not in (None, *kinds)):
+        found = " and ".join(f"{name} is {kind}" for kind, name in kinds.items())
+        raise InputError(f"{found}. A study has one kind of recording, and modality must agree with it.")
+
+
+def _note_repeated(tested: pd.DataFrame, problems: Problems) -> None:
+    problems.add(
+        tested[tested.duplicated(["recording", "onset", "index"])],
+        "an earlier row is the same trial, which would be scored twice. Remove one.",
+    )
+
+
 def _idle_settings(kind: type[Dataset], rows: pd.DataFrame) -> dict[str, str]:
     "The reason for each setting that reading these rows had no use for."
     others = {key for other in DATASETS for key in other.own_settings} - set(kind.own_settings)
@@ -221,7 +244,7 @@ def _idle_settings(kind: type[Dataset], rows: pd.DataFrame) -> dict[str, str]:
         idle["sampling_rate"] = "these files state their own rate"
     return idle
 
-# %% ../../nbs/datasets/05_studies.ipynb #1cfa5875
+# %% ../../nbs/datasets/05_studies.ipynb #79d5a30c
 class Reading:
     "A study, read as far as its mistakes allow. `trials` has the rows without any, or is None."
 
@@ -247,15 +270,13 @@ class Reading:
             raise InputError(
                 f"Every trial of {self.path} comes before its recording starts. Check the onsets."
             )
-        if split and len(rows) and not self.settings.folds:
+        if self.settings.folds:
+            _note_repeated(rows, self.problems)
+        elif split and len(rows):
             rows = self._with_split(rows)
         self.idle = _idle_settings(kind, rows)
         trials = Trials(rows, self.path.absolute(), own | overrides, self.recordings, rows, of_study=own)
         self.trials = trials if len(rows) else None
-
-    def _spell_as_on_disk(self, table: pd.DataFrame, column: str) -> pd.DataFrame:
-        names = {name: on_disk(self.path.parent, name) for name in table[column].unique()}
-        return table.assign(**{column: table[column].map(names).astype(str)})
 
     def _open_recordings(self) -> None:
         for name, rows in self.table[self.table.recording != ""].groupby("recording", sort=False):
@@ -264,20 +285,12 @@ class Reading:
                     self.recordings[name] = _open_recording(
                         rows, self.path.parent, self._objects, self.settings
                     )
-        vectors = self.settings.modality if _as_vectors(self.settings) else "fmri"
-        kinds = {
-            vectors if isinstance(opened, Scan) else sensor_kind(opened): name
-            for name, opened in self.recordings.items()
-        }
-        if len(kinds) > 1 or (kinds and self.settings.modality not in (None, *kinds)):
-            found = " and ".join(f"{name} is {kind}" for kind, name in kinds.items())
-            self.problems.add(
-                self.table, f"{found}. A study has one kind of recording, and modality must agree with it."
-            )
+        with self.problems.noting(self.table):
+            _require_one_kind(self.recordings, self.settings)
 
     def _placed(self) -> pd.DataFrame:
         "The rows that can be found in their recordings."
-        self.table = self._spell_as_on_disk(self.table, "recording")
+        self.table = _as_on_disk(self.table, "recording", self.path.parent)
         self._open_recordings()
         rows = self.problems.sound(self.table)
         if uses_events(self.table) and len(rows):
@@ -285,7 +298,7 @@ class Reading:
                 rows, self.recordings, self.settings.trigger_channel, self.problems
             )
             self.problems.forget_rows()  # The trials are numbered afresh.
-        self.table, rows = (self._spell_as_on_disk(part, "stimulus") for part in (self.table, rows))
+        self.table, rows = (_as_on_disk(part, "stimulus", self.path.parent) for part in (self.table, rows))
         return self.problems.sound(
             place_trials(rows, self.recordings, self.settings, self.problems)
         ).reset_index(drop=True)
@@ -303,13 +316,20 @@ class Reading:
             for check in (require_separate_groups, require_separate_samples):
                 with self.problems.noting():
                     check(table, is_test)
+            _note_repeated(table[is_test], self.problems)
             table = table.assign(split=np.where(is_test, "test", "train"))
             return mark_repeats(table) if self.settings.average_repeats else table
         return table
 
-# %% ../../nbs/datasets/05_studies.ipynb #d49d1696
-def load(study: Any, *, table: Any = None, split: bool = True, **overrides: Any) -> Trials:
-    "Read a study, and check its `split`. Other keywords are settings, which win over the study's `settings.ini`."
+# %% ../../nbs/datasets/05_studies.ipynb #806845de
+def load(
+    study: Any,  # A trial table, a data set's folder or file, a DataFrame, or MNE objects or arrays
+    *,
+    table: Any = None,  # For objects and arrays: the trial table, as a DataFrame or a dictionary of columns
+    split: bool = True,  # Whether to settle and check the split into training and test rows
+    **overrides: Any,  # Settings, which win over the study's `settings.ini`
+) -> Trials:
+    "Read a study, and check that every trial lies inside its recording."
     reading = Reading(study, table, split, **overrides)
     reading.problems.raise_any()
     assert reading.trials is not None
