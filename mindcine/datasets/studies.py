@@ -244,7 +244,7 @@ def _idle_settings(kind: type[Dataset], rows: pd.DataFrame) -> dict[str, str]:
         idle["sampling_rate"] = "these files state their own rate"
     return idle
 
-# %% ../../nbs/datasets/05_studies.ipynb #79d5a30c
+# %% ../../nbs/datasets/05_studies.ipynb #6773cbe6
 class Reading:
     "A study, read as far as its mistakes allow. `trials` has the rows without any, or is None."
 
@@ -274,8 +274,10 @@ class Reading:
             _note_repeated(rows, self.problems)
         elif split and len(rows):
             rows = self._with_split(rows)
-        self.idle = _idle_settings(kind, rows)
-        trials = Trials(rows, self.path.absolute(), own | overrides, self.recordings, rows, of_study=own)
+        idle = _idle_settings(kind, rows)
+        trials = Trials(
+            rows, self.path.absolute(), own | overrides, self.recordings, rows, of_study=own, idle=idle
+        )
         self.trials = trials if len(rows) else None
 
     def _open_recordings(self) -> None:
