@@ -82,7 +82,7 @@ def _idle_by_settings(settings: Settings) -> Iterator[_Rule]:
         yield encoder != "mlp", "mlp_widths", f"encoder = {encoder}"
         yield encoder not in BACKBONES, _OF_FOUNDATION, f"encoder = {encoder}"
 
-# %% ../nbs/02_unused.ipynb #bc4970e0
+# %% ../nbs/02_unused.ipynb #02d2654a
 _OF_SENSORS = (
     "channels exclude_channels skip_bad_spans reference notch "
     "highpass lowpass power_lowpass before after resample baseline"
@@ -94,6 +94,7 @@ _OF_STIMULI = " ".join(TargetSettings.model_fields.keys() - SharedSettings.model
 
 def _idle_by_study(trials: Trials, settings: Settings) -> Iterator[_Rule]:
     over_time, holds = trials.kind.over_time, f"the study holds {trials.kind.title}"
+    yield from ((True, key, reason) for key, reason in trials.idle.items())
     yield over_time, f"{_OF_RUNS} volumes mask voxels", holds
     yield not over_time, f"{_OF_SENSORS} {_OF_SENSOR_FILES} whitening frame_window window_placement", holds
     yield (
