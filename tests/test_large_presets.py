@@ -35,7 +35,7 @@ from mindcine.targets.frozen import find_model
 @pytest.fixture(scope="module")
 def tiny(stand_ins):
     """The presets' own path, with every width and count cut down."""
-    return stand_ins | dict(inversion_steps=2, generator_batch=6, strength=0.8, guidance=7.5)
+    return stand_ins | dict(inversion_steps=2, generator_batch=6, strength=0.8, guidance=7.5, samples=1)
 
 
 @pytest.fixture
@@ -241,6 +241,7 @@ def test_standard_with_the_real_clip_and_vae_on_real_responses(real_data, monkey
     assert {"timm/vit_large_patch14_clip_224.openai", "stabilityai/sd-vae-ft-mse"} <= {
         frozen["name"] for frozen in model.frozen.values()
     }
+    torch.manual_seed(0)
     predicted, truth, mean = model.predict(test), model.targets(test).truth, model.targets(training).truth
     for name in ("condition", "latents"):
         ours, true = (

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from accelerate import debug_launcher
+from stand_ins import in_use
 
 import mindcine
 from mindcine.core import training
@@ -44,7 +45,9 @@ def in_two_processes(cache, *arguments):
 @pytest.mark.parametrize("generator", ["light", pytest.param("animatediff", marks=pytest.mark.slow)])
 def test_two_processes_train_one_generator(generator, request, quick, small_study, in_new_process, tmp_path):
     settings = quick if generator == "light" else request.getfixturevalue("stand_ins") | {"lora_rank": 2}
-    settings = settings | dict(epochs=2, generator_steps=12, generator_batch=3, sampling_steps=2)
+    settings = in_use(
+        small_study, settings | dict(epochs=2, generator_steps=12, generator_batch=3, sampling_steps=2)
+    )
 
     def launch(name, stop_after=None):
         arguments = os.environ["MINDCINE_CACHE"], small_study, tmp_path / name, settings, stop_after

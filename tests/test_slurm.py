@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import command_line
-from stand_ins import write_foundation_model
+from stand_ins import in_use, write_foundation_model
 
 pytestmark = pytest.mark.slow
 
@@ -126,9 +126,12 @@ def slurm():
 
 
 @pytest.fixture(scope="module")
-def settings(stand_ins):
+def settings(stand_ins, three_subjects):
     """Stand-ins for every model, and frames that are just large enough for the N-way scores."""
-    return stand_ins | dict(size="64x64", fps=1, generator_batch=6, classifier_frames=2)
+    return in_use(
+        three_subjects,
+        stand_ins | dict(size="64x64", fps=1, generator_batch=6, classifier_frames=2, samples=1),
+    )
 
 
 @pytest.mark.parametrize(("table", "row"), [("table1", "Text+Depth"), ("table2", "Gram")])

@@ -98,7 +98,7 @@ class TrainingState:
         if "random.device" in saved:
             torch.get_device_module(device()).set_rng_state(saved["random.device"], device())
 
-# %% ../../nbs/core/09_training.ipynb #afbdd02d
+# %% ../../nbs/core/09_training.ipynb #c60c94f2
 Batch = Mapping[str, Tensor]
 
 
@@ -112,7 +112,7 @@ class Schedule:
     weight_decay: float = 0.0
     averaging: float = 0.0
     patience: int | None = None
-    balance: str | None = None  # The key of a class in the data, of which batches get equal shares.
+    balance: str | None = None  # The key of a class in the data, of which batches get equal numbers.
     half_precision: bool = False
     together: bool = False  # Whether the other processes of a run have been called in.
     rate_setting: str = "learning_rate"  # For messages.

@@ -47,13 +47,16 @@ def differential_entropy(signals: Tensor, rate: float) -> Tensor:
     floored = torch.cat(power).clamp(min=1e-30)  # The floor keeps a flat channel finite.
     return torch.log2(100 * floored).view(*signals.shape[:-1], -1)
 
-# %% ../../nbs/models/02_encoders.ipynb #3bf22ffb
+# %% ../../nbs/models/02_encoders.ipynb #40b53648
 class Encoder(nn.Module):
     "What the semantic module needs of an encoder."
 
-    width: int
+    width: int  # The size of its output.
 
-    def calibrate(self, signals: Tensor) -> None:
+    def calibrate(
+        self,
+        signals: Tensor,  # `(trials, channels, samples)` in volts, of training rows alone.
+    ) -> None:
         "Learn any scaling from the rows that are about to be fitted."
 
 
@@ -98,7 +101,7 @@ class ConvEncoder(Encoder):
     def forward(self, signals: Tensor) -> Tensor:
         return self.net(signals)[:, 0]
 
-# %% ../../nbs/models/02_encoders.ipynb #ab96a053
+# %% ../../nbs/models/02_encoders.ipynb #a4357af9
 class _NetworkEncoder(Encoder):
     def __init__(self, network: nn.Module, channels: int, width: int) -> None:
         super().__init__()
@@ -112,9 +115,10 @@ class _NetworkEncoder(Encoder):
 
 
 def braindecode_encoder(
-    network: Callable[..., nn.Module], **options: object
+    network: Callable[..., nn.Module],  # A class of `braindecode.models`.
+    **options: object,  # Any of its own arguments, such as `kernel_length`.
 ) -> Callable[[Layout, DecoderSettings], Encoder]:
-    "An entry for `ENCODERS`, from a class of `braindecode.models` and any of its own `options`."
+    "An entry for `ENCODERS`."
 
     def make(layout: Layout, settings: DecoderSettings) -> Encoder:
         window, channels = layout.window, len(layout.window.channels)
