@@ -43,17 +43,6 @@ def write_study(folder, modality, verdict):
 
 
 @pytest.fixture(scope="module")
-def runs(finished_run, tmp_path_factory):
-    folders = {("eeg", "Decoded"): finished_run[0]}
-    for case in CASES[1:]:
-        study = tmp_path_factory.mktemp("study")
-        scores = mindcine.run(study, out := tmp_path_factory.mktemp("run"), **write_study(study, *case))
-        assert scores.decoded is VERDICTS[case[1]]
-        folders[case] = out
-    return folders
-
-
-@pytest.fixture(scope="module")
 def browser(chromium):
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
@@ -68,6 +57,7 @@ def opened(browser):
         page.on(event, noise.append)
 
     def open_report(folder):
+        page.emulate_media(media="screen")
         page.goto(report := (folder / "report.html").as_uri())
         noise.remove(report)
         return page
@@ -83,26 +73,67 @@ def right_edge(page, selector):
     )
 
 
-def test_each_verdict_is_in_the_first_screen_and_prints_whole(runs, opened):
-    for (_, verdict), folder in runs.items():
-        page = opened(folder)
-        page.emulate_media(media="screen")
-        assert page.inner_text("#verdict").startswith(verdict)
-        assert "chance" in page.inner_text(".tiles") and "test trials" in page.inner_text(".tiles")
-        assert page.is_visible("#simulated")
-        assert all(page.eval_on_selector_all("img", "all => all.map(picture => picture.naturalWidth)"))
-        page.eval_on_selector_all("details", "all => all.forEach(part => part.open = true)")
-        for width, height in [(1200, 700), (375, 667)]:
-            page.set_viewport_size({"width": width, "height": height})
-            box = page.locator("#verdict").bounding_box()
-            assert box["y"] + box["height"] < height
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert right_edge(page, ".scores td") <= width
+def check_first_screen_and_print(page, verdict):
+    assert page.inner_text("#verdict").startswith(verdict)
+    assert "chance" in page.inner_text(".tiles") and "test trials" in page.inner_text(".tiles")
+    assert page.is_visible("#simulated")
+    assert all(page.eval_on_selector_all("img", "all => all.map(picture => picture.naturalWidth)"))
+    page.eval_on_selector_all("details", "all => all.forEach(part => part.open = true)")
+    for width, height in [(1200, 700), (375, 667)]:
+        page.set_viewport_size({"width": width, "height": height})
+        box = page.locator("#verdict").bounding_box()
+        assert box["y"] + box["height"] < height
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert right_edge(page, ".scores td") <= width
 
-        page.emulate_media(media="print")
-        page.set_viewport_size({"width": A4_WIDTH, "height": 1000})
-        assert right_edge(page, "td, th, img, video") <= A4_WIDTH
-        assert not page.is_visible(".buttons button")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": A4_WIDTH, "height": 1000})
+    assert right_edge(page, "td, th, img, video") <= A4_WIDTH
+    assert not page.is_visible(".buttons button")
+
+
+def check_figures(folder, modality):
+    names = {path.stem for path in folder.glob("figures/*.png")}
+    assert names == {path.stem for path in folder.glob("figures/*.pdf")}
+    assert {"scores", "confusion_seen", "time_course" if modality == "eeg" else "voxel_map"} <= names
+    for name in names:
+        with Image.open(folder / f"figures/{name}.png") as picture:
+            assert picture.info["Title"].endswith("(simulated data)")
+    assert "simulated" in (folder / "methods.md").read_text()
+
+
+def check_pictures_and_sorting(page, folder):
+    table = pd.read_csv(folder / "trials.csv")
+    assert page.locator("#random img").count() == 12 and not page.locator("video").count()
+    page.get_by_text("A table of 40 test trials").click()
+    for ascending in (True, False):
+        page.get_by_role("button", name="pixel_r").click()
+        shown = list(map(float, page.locator("#trials td:last-child").all_inner_texts()))
+        assert np.allclose(shown, table.pixel_r.sort_values(ascending=ascending), atol=5e-4)
+    assert LABELS[0] in page.inner_text("#trials") and set(table.label) == {LABELS[0], f"'{LABELS[1]}"}
+
+
+def check_voxel_map(folder):
+    image = nibabel.load(folder / "voxel_r.nii.gz")
+    r = image.get_fdata()
+    assert np.array_equal(image.affine, AFFINE) and not r[~MASK].any()
+    assert r[:, :, 0][MASK[:, :, 0]].min() > 0.6 > np.abs(r[:, :, 1:]).max()
+
+
+def test_a_decoded_eeg_report(finished_run, opened):
+    check_first_screen_and_print(opened(finished_run[0]), "Decoded")
+    check_figures(finished_run[0], "eeg")
+
+
+@pytest.mark.parametrize("modality, verdict", CASES[1:])
+def test_the_other_reports(modality, verdict, opened, tmp_path):
+    scores = mindcine.run(tmp_path, out := tmp_path / "run", **write_study(tmp_path, modality, verdict))
+    assert scores.decoded is VERDICTS[verdict]
+    check_first_screen_and_print(opened(out), verdict)
+    check_figures(out, modality)
+    if (modality, verdict) == ("fmri", "Decoded"):
+        check_pictures_and_sorting(opened(out), out)
+        check_voxel_map(out)
 
 
 def test_videos_play_pause_and_enlarge_and_wait_under_reduced_motion(finished_run, opened):
@@ -124,33 +155,3 @@ def test_videos_play_pause_and_enlarge_and_wait_under_reduced_motion(finished_ru
 
     page.emulate_media(reduced_motion="reduce")
     assert opened(finished_run[0]).evaluate(playing) == 0
-
-
-def test_trials_sort_by_number_and_labels_stay_text(runs, opened):
-    folder = runs["fmri", "Not decoded"]
-    page, table = opened(folder), pd.read_csv(folder / "trials.csv")
-    assert page.locator("#random img").count() == 12 and not page.locator("video").count()
-    page.get_by_text("A table of 40 test trials").click()
-    for ascending in (True, False):
-        page.get_by_role("button", name="pixel_r").click()
-        shown = list(map(float, page.locator("#trials td:last-child").all_inner_texts()))
-        assert np.allclose(shown, table.pixel_r.sort_values(ascending=ascending), atol=5e-4)
-    assert LABELS[0] in page.inner_text("#trials") and set(table.label) == {LABELS[0], f"'{LABELS[1]}"}
-
-
-def test_the_voxel_map_lies_on_the_scan_s_grid(runs):
-    image = nibabel.load(runs["fmri", "Decoded"] / "voxel_r.nii.gz")
-    r = image.get_fdata()
-    assert np.array_equal(image.affine, AFFINE) and not r[~MASK].any()
-    assert r[:, :, 0][MASK[:, :, 0]].min() > 0.6 > np.abs(r[:, :, 1:]).max()
-
-
-def test_every_figure_is_saved_twice_and_marked_as_simulated(runs):
-    for (modality, _), folder in runs.items():
-        names = {path.stem for path in folder.glob("figures/*.png")}
-        assert names == {path.stem for path in folder.glob("figures/*.pdf")}
-        assert {"scores", "confusion_seen", "time_course" if modality == "eeg" else "voxel_map"} <= names
-        for name in names:
-            with Image.open(folder / f"figures/{name}.png") as picture:
-                assert picture.info["Title"].endswith("(simulated data)")
-        assert "simulated" in (folder / "methods.md").read_text()
