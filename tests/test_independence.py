@@ -89,7 +89,9 @@ def test_a_study_needs_no_captions_labels_groups_or_split(study, quick):
 
 
 @pytest.mark.parametrize(
-    "settings", [dict(decoder="ridge"), dict(encoder="mlp"), dict(patience=None)], ids=str
+    "settings",
+    [dict(decoder="ridge"), dict(encoder="mlp", epochs=30), dict(patience=None, epochs=30)],
+    ids=str,
 )
 def test_ready_trials_of_another_shape_are_decoded(settings, tmp_path, quick):
     """Simulated: three channels, 0.7 s at 90 Hz, two subjects, and pictures of two sizes."""
@@ -106,8 +108,9 @@ def test_ready_trials_of_another_shape_are_decoded(settings, tmp_path, quick):
     )
     table.to_csv(tmp_path / "trials.tsv", sep="\t", index=False)
 
-    frames, scores = rerun(
-        tmp_path / "trials.tsv", quick | dict(modality="eeg", size="9x7", epochs=30) | settings
+    common = {key: value for key, value in quick.items() if key != "epochs"} | dict(
+        modality="eeg", size="9x7"
     )
+    frames, scores = rerun(tmp_path / "trials.tsv", common | settings)
     assert frames.shape == (40, 2, 7, 9, 3)
     assert scores["label_accuracy"].value > 0.9
