@@ -56,7 +56,7 @@ def _finished(stretches: np.ndarray, window: Window, settings: Settings) -> np.n
         stretches = mne.baseline.rescale(stretches, times, settings.baseline, mode="mean")
     return stretches
 
-# %% ../../nbs/recordings/09_filters.ipynb #097bea04
+# %% ../../nbs/recordings/09_filters.ipynb #e70ff27e
 def _channels_to_read(
     name: str, recording: Recording, window: Window, settings: Settings
 ) -> tuple[list[str], list[int]]:
@@ -66,8 +66,11 @@ def _channels_to_read(
     else:
         unfit = (*recording.info["bads"], *settings.exclude_channels, *window.noisy)
         left_out = {standard_name(channel).lower() for channel in unfit}
+        # A channel that training took for an electrode is one. A channel that was asked for may be anything.
+        trained = [] if settings.channels else find_channels(recording, window.channels, name)
         cap = sorted(
-            (each for each in brain_channels(recording) if each.lower() not in left_out), key=str.lower
+            {each for each in brain_channels(recording) + trained if each.lower() not in left_out},
+            key=str.lower,
         )
         if isinstance(recording, mne.BaseEpochs):
             data = recording.get_data(cap, item=np.arange(0, len(recording), -(-len(recording) // 200)))
