@@ -1,5 +1,7 @@
 """Identifying the stimulus among candidates, through the public interface."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from PIL import Image
 
 import mindcine
 from mindcine import parts
+from mindcine.core.videos import encode_mp4
 from mindcine.decoders.decoder import Decoder
 from mindcine.targets.codec import as_pixels
 
@@ -117,3 +120,35 @@ def test_bad_candidates_are_refused(trials, model):
     ]:
         with pytest.raises(mindcine.InputError, match=cause):
             model.identify(test, wrong)
+
+
+@pytest.mark.parametrize("kept", ["eeg", "fmri"])
+def test_a_model_of_format_1_identifies_by_its_latents(kept, tmp_path):
+    """Its own coarse frames are the candidates that a trial's latents fit best."""
+    folder = Path(__file__).parent / "fixtures" / "format1" / kept
+    model, trials = mindcine.load_model(folder / "model"), mindcine.load(folder / "trials.csv", modality=kept)
+    coarse = model.reconstruct(trials, generate=False).frames
+    paths = [tmp_path / f"{number}.mp4" for number in range(len(coarse))]
+    for path, clip in zip(paths, coarse, strict=True):
+        path.write_bytes(encode_mp4(clip, model.settings.fps))
+    scores = model.identify(trials, paths)
+    assert scores.diagonal().min() > 0.9 > scores.mean() + 0.2
+
+
+def test_flicker_is_identified_by_the_responses_to_its_frames_with_no_network(tmp_path, monkeypatch):
+    rng, shown = np.random.default_rng(0), np.tile(np.arange(12), 8)
+    sequences = rng.integers(0, 2, (12, 30))
+    for number, sequence in enumerate(sequences):
+        frames = np.broadcast_to(255 * sequence[:, None, None, None], (30, 8, 8, 3)).astype(np.uint8)
+        (tmp_path / f"{number}.mp4").write_bytes(encode_mp4(frames, 30))
+    # Only changes evoke a response, so the brightness itself cannot be decoded.
+    changes = np.abs(np.diff(sequences, prepend=sequences[:, :1])).repeat(4, 1)[shown]
+    signals = np.roll(changes, 8, 1)[:, None] * [[1], [-1], [0]] + rng.normal(size=(96, 3, 120))
+    np.save(tmp_path / "eeg.npy", 1e-5 * signals)
+    table = pd.DataFrame(dict(index=range(96), stimulus=[f"{n}.mp4" for n in shown], group=shown // 2))
+    table.assign(recording="eeg.npy", duration=1).to_csv(tmp_path / "trials.csv", index=False)
+    monkeypatch.setattr("mindcine.targets.features._network", None)
+    trials = mindcine.load(tmp_path, modality="eeg", fps=30, **SMALL)
+    model = mindcine.MindCine(epochs=1).fit(trials.train)
+    best = model.identify(trials.test, [tmp_path / f"{n}.mp4" for n in range(12)]).argmax(1)
+    assert np.mean(best == shown[shown >= 10]) > 0.8

@@ -151,7 +151,7 @@ class Branch(nn.Module):
             predicted = blend(predicted, blend.decoder(signals, subject), subject)
         return predicted
 
-# %% ../../nbs/decoders/02_mindcine.ipynb #97394461
+# %% ../../nbs/decoders/02_mindcine.ipynb #35cebb27
 class MindCineDecoder(Decoder):
     "Section 2 of the MindCine paper."
 
@@ -172,14 +172,16 @@ class MindCineDecoder(Decoder):
         self, signals: Tensor, goals: Batch, folds: Sequence[Fold], trained: "MindCineDecoder | None" = None
     ) -> dict[str, History]:
         "Given a decoder `trained` on other subjects, only what belongs to a subject is fitted."
+        # A new subject's visual features are chosen anew, so they are not those that `trained` learned.
+        embeddings = [name for name in self.layout.embedding_sizes if not (trained and name == "features")]
         needs = {
-            "semantic": ["condition", "condition_outside", *self.layout.embedding_sizes],
+            "semantic": ["condition", "condition_outside", *embeddings],
             "perceptual": ["latents", "latents_outside"],
         }
         curves = {}
         for name, keys in needs.items():
             if branch := getattr(self, name, None):
-                data = {"signals": signals} | {key: goals[key] for key in ("subject", *keys) if key in goals}
+                data = {"signals": signals} | {key: goals[key] for key in ("subject", *keys)}
                 curves[name] = branch.fit(data, folds, f"{name.title()} module", getattr(trained, name, None))
         self.held_out = self.perceptual.held_out if self.has_perceptual else None
         if self.has_semantic and self.semantic.held_out is not None:

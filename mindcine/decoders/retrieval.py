@@ -57,7 +57,7 @@ def term_weights(terms: Tensor, truth: Tensor) -> Tensor:
     # A term that cannot tell the held-out candidates apart might tell others, and serves to break ties.
     return (scale * torch.tensor(best.x).exp()).float().clamp(min=1e-6)
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #c7c80366
+# %% ../../nbs/decoders/04_retrieval.ipynb #162eaed8
 class FeatureRidge(nn.Module):
     "Ridge from each subject's signals to the leading components of the features, scored by the cosine."
 
@@ -76,7 +76,10 @@ class FeatureRidge(nn.Module):
             values, own.mean, gain = standardised(recorded.values[:, own.columns])
             ridge = Ridge()
             ridge.fit(values, targets[recorded.stimulus], recorded.folds)
-            own.filters, own.mixing = gain[:, None] * ridge.weights, torch.eye(targets.shape[1])
+            own.filters, own.mixing = (
+                (gain[:, None] * ridge.weights).contiguous(),
+                torch.eye(targets.shape[1]),
+            )
 
     def response(self, signals: Tensor, subject: int) -> Tensor:
         return F.normalize(self.subjects[subject](signals))
@@ -84,7 +87,7 @@ class FeatureRidge(nn.Module):
     def scores(self, response: Tensor, summaries: Tensor) -> Tensor:
         return response @ F.normalize(summaries).T
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #aa5cfcc9
+# %% ../../nbs/decoders/04_retrieval.ipynb #828ef137
 _TERMS = ("predicted latents", "responses to frames", "visual features")
 _FEATURE_MODELS: dict[str, type[StimulusLikelihood | FeatureRidge]] = {
     "likelihood": StimulusLikelihood,
@@ -109,11 +112,8 @@ class HeldOut:
 
 
 def _cosines(predicted: Tensor, candidates: Tensor) -> Tensor:
-    return (
-        F.normalize(predicted.flatten(1))
-        @ candidates.flatten(1).T
-        / candidates.flatten(1).norm(dim=1).clamp(min=1e-6)
-    )
+    candidates = candidates.flatten(1)
+    return F.normalize(predicted.flatten(1)) @ candidates.T / candidates.norm(dim=1).clamp(min=1e-6)
 
 
 def summarise(summary: FeatureSummary, clips: Clips, numbers: Tensor) -> Tensor:
@@ -123,7 +123,7 @@ def summarise(summary: FeatureSummary, clips: Clips, numbers: Tensor) -> Tensor:
         [in_batches(summary.to(device()), features[part], size=64) for part in numbers.split(256)]
     )
 
-
+# %% ../../nbs/decoders/04_retrieval.ipynb #a90dee29
 class Identifier(nn.Module):
     "Scores candidates for the trials of a decoder, by the `method` that its attribute `retrieval` names."
 
@@ -147,17 +147,15 @@ class Identifier(nn.Module):
 
     def response(self, decoder: Decoder, signals: Tensor) -> Tensor | None:
         "What `likelihood` needs to know of these trials of `decoder.subject`."
-        return (
-            in_batches(partial(self.likelihood.response, subject=decoder.subject), signals)
-            if self.likelihood
-            else None
-        )
+        if self.likelihood is None:
+            return None
+        return in_batches(partial(self.likelihood.response, subject=decoder.subject), signals)
 
     def summaries(self, clips: Clips) -> Tensor | None:
         "`(clips, a few hundred)`: what the model uses of their visual features, if it uses any."
-        return (
-            summarise(self.by_features.summary, clips, torch.arange(len(clips))) if self.by_features else None
-        )
+        if self.by_features is None:
+            return None
+        return summarise(self.by_features.summary, clips, torch.arange(len(clips)))
 
     def forward(self, decoder: Decoder, signals: Tensor, candidates: Candidates) -> Tensor:
         "`(trials, candidates)`, for the trials of `decoder.subject`."
@@ -246,7 +244,7 @@ def learn_features(
     leading = space.coordinates @ space.leading[:, :JOINT_FEATURES]
     return {"features": F.pad(leading, (0, JOINT_FEATURES - leading.shape[1]))[stimulus]}
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #59b18635
+# %% ../../nbs/decoders/04_retrieval.ipynb #e88cc2ef
 def weigh_terms(
     identifier: Identifier, decoder: Decoder, clips: Clips, signals: Tensor, goals: Batch, fold: Fold
 ) -> None:
@@ -257,9 +255,8 @@ def weigh_terms(
     rows = torch.tensor(fold[1])[places]
     stimulus = torch.tensor(clips.of_trial)
     shown = stimulus[rows].unique()
-    if (
-        not identifier.held_out
-    ):  # The other terms cannot memorise a stimulus, so any may be a wrong candidate.
+    # Without the features no term can memorise a stimulus, so any training stimulus may be a wrong candidate.
+    if not identifier.held_out:
         shown = torch.cat([shown, evenly(torch.arange(len(clips)), 64)]).unique()
     truth, first = torch.searchsorted(shown, stimulus[rows]), np.unique(stimulus, return_index=True)[1]
     latents, terms, decoder = goals["latents"][first[shown.numpy()]], {}, decoder.cpu()
@@ -275,7 +272,7 @@ def weigh_terms(
     if held := identifier.held_out:
         summaries = summarise(held.likelihood.summary, clips, shown)
         terms[2] = held.likelihood.cpu().scores(held.response[places], summaries)
-    if len(terms) < 2:
+    if terms.keys() <= {0}:
         return
     stacked = torch.stack(list(terms.values()), -1)
     weights = term_weights(stacked, truth)

@@ -114,7 +114,7 @@ def _principal_axes(stimuli: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     weights = stimuli.T @ vectors / values if wide else vectors / values.sqrt()
     return values, stimuli @ weights, weights
 
-# %% ../../nbs/linear/06_likelihood.ipynb #832caf33
+# %% ../../nbs/linear/06_likelihood.ipynb #135eb9cb
 _SHRINKAGES, _RANKS = (0.5, 0.2, 0.8, 0.95), (_MOST_DIRECTIONS, 32, 8)
 _SHARPNESSES = 2 ** torch.arange(0, -5, -0.5)
 
@@ -146,7 +146,7 @@ def tuned(encoding: Encoding, recorded: Recorded, held: Tensor, coordinates: Ten
     "The likelihood that does best on the rows `held`, which `encoding` has not seen."
     held = evenly(held, 1024)
     shown, truth = recorded.stimulus[held].unique(return_inverse=True)
-    values, losses = recorded.values[held], {}
+    values, losses = recorded.values[held], dict[tuple[float, int, float], float]()
     for shrinkage, rank in product(_SHRINKAGES, _RANKS):
         scores = Likelihood(encoding, shrinkage, rank)(values, coordinates[shown])
         losses |= {
@@ -203,7 +203,7 @@ class SubjectFilter(Fitted):
     def forward(self, signals: Tensor) -> Tensor:
         return (self.vectors(signals)[:, self.columns] - self.mean) @ self.filters @ self.mixing
 
-# %% ../../nbs/linear/06_likelihood.ipynb #40396217
+# %% ../../nbs/linear/06_likelihood.ipynb #851f57f1
 class StimulusLikelihood(Fitted):
     "The log likelihood of any stimulus, given the `response` of a trial of one of several subjects."
 
@@ -228,7 +228,9 @@ class StimulusLikelihood(Fitted):
             mixing = torch.cat([mixing, -(own.encoding.centre @ weights)[None]])
             precisions.append(mixing @ precision @ mixing.T)
             subject.columns, subject.mean = own.encoding.columns, own.encoding.mean
-            subject.filters, subject.mixing = own.encoding.gain[:, None] * filters, mixing.T
+            # Laid out as a saved model has them, so that both round alike.
+            subject.filters = (own.encoding.gain[:, None] * filters).contiguous()
+            subject.mixing = mixing.T.contiguous()
         self.precisions = torch.stack(precisions)
         return self
 

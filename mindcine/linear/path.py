@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['MOST_FRAMES', 'LinearPath']
 
-# %% ../../nbs/linear/03_path.ipynb #e3778f9c
+# %% ../../nbs/linear/03_path.ipynb #245d2ca0
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +21,7 @@ from .responses import FrameResponses, Innovations, StimulusPrior
 from ..models.embednet import frame_windows
 from ..models.subjects import each_subject
 
-# %% ../../nbs/linear/03_path.ipynb #24fbd18a
+# %% ../../nbs/linear/03_path.ipynb #83d016f7
 _MOST_UNKNOWNS = 1024
 MOST_FRAMES = _MOST_UNKNOWNS // 2
 _FRAME_REACH, _CHANGE_REACH = 3, 2
@@ -37,6 +38,14 @@ def _mixing_terms(guesses: Tensor) -> Tensor:
     return (neighbours(guesses[..., :-1], _FRAME_REACH)[..., None] * changes[..., None, :]).flatten(-2)
 
 
+def _fitted_mixing(guesses: Sequence[Tensor], truths: Sequence[Tensor]) -> Tensor:
+    gram, cross = torch.zeros(()), torch.zeros(())
+    for guess, truth in zip(guesses, truths, strict=True):
+        terms = _mixing_terms(guess).flatten(0, 2).double()
+        gram, cross = gram + terms.T @ terms, cross + terms.T @ truth.flatten().double()
+    return torch.linalg.solve(gram + 10 * torch.eye(len(gram)), cross).float()
+
+# %% ../../nbs/linear/03_path.ipynb #cdedad64
 class LinearPath(nn.Module):
     "Signals to the first `count` coordinates of each frame's latent."
 
@@ -49,28 +58,24 @@ class LinearPath(nn.Module):
         self.count = min(layout.latent_rank, _MOST_UNKNOWNS // max(windows.bins, layout.frames) - 1)
         starts = (windows.starts // self.step).clamp(max=window.samples // self.step)
         self.prior = StimulusPrior(self.count)
-        self.innovations = nn.ModuleList(
+        self.innovations: Any = nn.ModuleList(
             Innovations(len(window.channels), window.rate / self.step, settings.whitening)
             for _ in layout.subjects
         )
-        self.models = nn.ModuleList(
+        self.models: Any = nn.ModuleList(
             FrameResponses(starts, windows.bins, _JITTER * window.rate / self.step) for _ in layout.subjects
         )
         self.register_buffer("mixing", torch.zeros((2 * _FRAME_REACH + 1) * (2 * _CHANGE_REACH + 2)))
         self.unknowns = windows.bins * (self.count + 1)
         self._first_fold: dict[int, FrameResponses] = {}  # Each subject's, without that fold's held-out rows.
 
-    def _parts(self, subject: int) -> tuple[Innovations, FrameResponses]:
-        innovations, model = self.innovations[subject], self.models[subject]
-        assert isinstance(innovations, Innovations) and isinstance(model, FrameResponses)
-        return innovations, model
-
     def _responses(self) -> list[Tensor]:
         "Each subject's, at one size, so that a strong subject does not speak for all."
-        fitted = [
-            self._parts(subject)[1].responses.cpu().flatten(0, 1) for subject in range(len(self.models))
-        ]
+        fitted = [model.responses.cpu().flatten(0, 1) for model in self.models]
         return [responses / responses.norm().clamp(min=1e-12) for responses in fitted]
+
+    def _whitened(self, signals: Tensor, subject: int) -> Tensor:
+        return self.innovations[subject](F.avg_pool1d(signals, self.step))
 
     def _mixed(self, guesses: Tensor) -> Tensor:
         return self.prior.coordinates(_mixing_terms(guesses) @ self.mixing)
@@ -91,7 +96,7 @@ class LinearPath(nn.Module):
         features, pooled = self.prior.features(latents), F.avg_pool1d(signals, self.step)
         by_subject, nobody = list(each_subject(subjects, folds)), torch.zeros(self.unknowns, 0)
         for subject, (rows, _) in enumerate(by_subject):
-            innovations, model = self._parts(subject)
+            innovations, model = self.innovations[subject], self.models[subject]
             innovations.calibrate(pooled[rows])
             for part in torch.tensor(rows).split(256):
                 pooled[part] = innovations(pooled[part])
@@ -100,7 +105,7 @@ class LinearPath(nn.Module):
         alone, lent = self._responses(), trained._responses() if trained else []
         guesses, truths = [], []
         for subject, (rows, own_folds) in enumerate(by_subject):
-            model = self._parts(subject)[1]
+            model = self.models[subject]
             others = torch.cat([nobody, *lent, *alone[:subject], *alone[subject + 1 :]], dim=1)
             for fit, held in own_folds:
                 model.fit(pooled[rows[fit]], features[rows[fit]], self.prior, others)
@@ -113,21 +118,13 @@ class LinearPath(nn.Module):
         return [self._mixed(first_fold) for first_fold in guesses[:: len(folds)]]
 
     def forward(self, signals: Tensor, subject: int) -> Tensor:
-        innovations, model = self._parts(subject)
-        return self._mixed(model(innovations(F.avg_pool1d(signals, self.step))))
+        return self._mixed(self.models[subject](self._whitened(signals, subject)))
 
     def likelihood(self, latents: Tensor, subject: int, held_out: bool = False) -> Callable[[Tensor], Tensor]:
         "From signals to the log likelihood of each candidate's `latents`. `held_out` uses the first fold's fit."
-        innovations, model = self._parts(subject)
-        scores = (self._first_fold[subject] if held_out else model).likelihood(self.prior.features(latents))
-        return lambda signals: torch.cat(
-            [scores(innovations(F.avg_pool1d(part, self.step))) for part in signals.split(64)]
+        scores = (self._first_fold if held_out else self.models)[subject].likelihood(
+            self.prior.features(latents)
         )
-
-
-def _fitted_mixing(guesses: Sequence[Tensor], truths: Sequence[Tensor]) -> Tensor:
-    gram, cross = torch.zeros(()), torch.zeros(())
-    for guess, truth in zip(guesses, truths, strict=True):
-        terms = _mixing_terms(guess).flatten(0, 2).double()
-        gram, cross = gram + terms.T @ terms, cross + terms.T @ truth.flatten().double()
-    return torch.linalg.solve(gram + 10 * torch.eye(len(gram)), cross).float()
+        return lambda signals: torch.cat(
+            [scores(self._whitened(part, subject)) for part in signals.split(64)]
+        )

@@ -134,10 +134,47 @@ def denoised(estimate: Tensor, others: Tensor) -> Tensor:
     expected = fractions[:, None] * is_real * (sizes.square() - trust.sum()) / (trust * fractions).sum()
     return shapes @ (expected / (expected + 1) * (estimate @ sources.T)) @ sources
 
-# %% ../../nbs/linear/02_responses.ipynb #16e2e8ef
+# %% ../../nbs/linear/02_responses.ipynb #9889f69a
 _PENALTY = 0.005
+_Pairs = tuple[Tensor, Tensor]
 
 
+def _meetings(starts: Tensor, lags: int, samples: int) -> tuple[_Pairs, _Pairs]:
+    "Each pair of frames whose responses share a sample, and the pair of lags at which they do."
+    times = starts[:, None, None] + torch.arange(lags)
+    other_lag = times - starts[:, None]
+    frame, other, lag = ((other_lag >= 0) & (other_lag < lags) & (times < samples)).nonzero().T
+    return (frame, other), (lag, other_lag[frame, other, lag])
+
+
+def _gathered(products: Tensor, at: _Pairs, into: _Pairs, size: int) -> Tensor:
+    "The blocks of `products` that are `at` each meeting, summed `into` a matrix of `size` by `size` blocks."
+    features = products.shape[1]
+    blocks = products.new_zeros(size * size, features, features)
+    blocks.index_add_(0, into[0] * size + into[1], products[at[0], :, at[1]])
+    return blocks.view(size, size, features, features).transpose(1, 2).reshape(size * features, -1)
+
+
+def _estimated_responses(
+    signals: Tensor, features: Tensor, starts: Tensor, lags: int, others: Tensor
+) -> Tensor:
+    "A, as `(lags, features, channels)`: by least squares, and then `denoised`."
+    products = torch.einsum("nia,njb->iajb", features, features).double()
+    gram = _gathered(products, *_meetings(starts, lags, signals.shape[-1]), lags)
+    padded = F.pad(signals, (0, lags))
+    cross = sum(
+        torch.einsum("na,ncl->lac", features[:, frame], padded[..., start : start + lags])
+        for frame, start in enumerate(starts.tolist())
+    )
+    assert isinstance(cross, Tensor)
+    root = torch.linalg.cholesky(gram + (_PENALTY * gram.diag().mean() + 1e-6) * torch.eye(len(gram)))
+    estimate = torch.linalg.solve_triangular(root, cross.flatten(0, 1).double(), upper=False)
+    responses = torch.linalg.solve_triangular(
+        root.T, denoised(estimate, root.T @ others.double()), upper=True
+    )
+    return responses.float().reshape(cross.shape).contiguous()
+
+# %% ../../nbs/linear/02_responses.ipynb #a8e640f0
 class FrameResponses(Fitted):
     "Responses of `lags` samples to frames that appear at `starts`, give or take a standard deviation of `jitter` samples."
 
@@ -152,23 +189,6 @@ class FrameResponses(Fitted):
         super().__init__("responses", "evoked", "prior_mean", "expected", "posterior")
         self.lags, self.jitter = lags, jitter
         self.register_buffer("starts", starts, persistent=False)
-
-    def _meetings(self, samples: int) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
-        "Each pair of frames whose responses share a sample, and the pair of lags at which they do."
-        times = self.starts[:, None, None] + torch.arange(self.lags)
-        other_lag = times - self.starts[:, None]
-        frame, other, lag = ((other_lag >= 0) & (other_lag < self.lags) & (times < samples)).nonzero().T
-        return (frame, other), (lag, other_lag[frame, other, lag])
-
-    @staticmethod
-    def _gathered(
-        products: Tensor, at: tuple[Tensor, Tensor], into: tuple[Tensor, Tensor], size: int
-    ) -> Tensor:
-        "The blocks of `products` that are `at` each meeting, summed `into` a matrix of `size` by `size` blocks."
-        features = products.shape[1]
-        blocks = products.new_zeros(size * size, features, features)
-        blocks.index_add_(0, into[0] * size + into[1], products[at[0], :, at[1]])
-        return blocks.view(size, size, features, features).transpose(1, 2).reshape(size * features, -1)
 
     def _response_to(self, features: Tensor, samples: int) -> Tensor:
         "The product of `(..., frames, features)` with H, as `(..., channels, samples)`."
@@ -188,24 +208,10 @@ class FrameResponses(Fitted):
 
     def fit(self, signals: Tensor, features: Tensor, prior: StimulusPrior, others: Tensor) -> None:
         "From innovations of `(trials, channels, samples)`. `others` is `(lags x features, any)`, for `denoised`."
-        frame_pairs, lag_pairs = self._meetings(signals.shape[-1])
-        padded = F.pad(signals, (0, self.lags))
-        products = torch.einsum("nia,njb->iajb", features, features).double()
-        gram = self._gathered(products, frame_pairs, lag_pairs, self.lags)
-        cross = sum(
-            torch.einsum("na,ncl->lac", features[:, frame], padded[..., start : start + self.lags])
-            for frame, start in enumerate(self.starts.tolist())
-        )
-        assert isinstance(cross, Tensor)
-        root = torch.linalg.cholesky(gram + (_PENALTY * gram.diag().mean() + 1e-6) * torch.eye(len(gram)))
-        estimate = torch.linalg.solve_triangular(root, cross.flatten(0, 1).double(), upper=False)
-        responses = torch.linalg.solve_triangular(
-            root.T, denoised(estimate, root.T @ others.double()), upper=True
-        )
-        self.responses = responses.float().reshape(cross.shape).contiguous()
-
+        self.responses = _estimated_responses(signals, features, self.starts, self.lags, others)
+        frame_pairs, lag_pairs = _meetings(self.starts, self.lags, signals.shape[-1])
         overlap = torch.einsum("lac,mbc->lamb", self.responses, self.responses).double()
-        information = self._gathered(overlap, lag_pairs, frame_pairs, len(self.starts))
+        information = _gathered(overlap, lag_pairs, frame_pairs, len(self.starts))
         covariance = (
             torch.diag_embed(prior.covariance.permute(1, 2, 0))
             .transpose(1, 2)

@@ -32,7 +32,7 @@ class SoftClip(nn.Module):
         logits = predicted @ target.T / temperature
         return (F.cross_entropy(logits, labels) + F.cross_entropy(logits.T, labels)) / 2
 
-# %% ../../nbs/models/00_semantic_loss.ipynb #a01bbc53
+# %% ../../nbs/models/00_semantic_loss.ipynb #774d7373
 LOSSES: dict[str, Callable[[], nn.Module]] = {"softclip": SoftClip}
 
 
@@ -63,7 +63,7 @@ class SemanticLoss(nn.Module):
         return {
             "projection": F.mse_loss(predicted[pulled], goals[pulled]),
             "joint": torch.stack(
-                [self.contrast(predicted[name], goals[name]) for name in self.modalities]
+                [self.contrast(predicted[name], goals[name]) for name in self.modalities if name in goals]
             ).mean(),
             "alignment": basis_loss(
                 predicted["condition"], goals["condition"], goals["condition_outside"], self.condition_size

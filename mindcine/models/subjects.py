@@ -82,7 +82,7 @@ class SharedNetwork(nn.Module):
     def predict(self, signals: Tensor, subject: int) -> Tensor:
         return self.module.predict(self.layer(signals, torch.full_like(signals[:, 0, 0], subject).long()))
 
-# %% ../../nbs/models/07_subjects.ipynb #899a0603
+# %% ../../nbs/models/07_subjects.ipynb #88febe63
 def each_subject(subjects: Tensor, folds: Sequence[Fold]) -> Iterator[tuple[np.ndarray, list[Fold]]]:
     "For each subject number in turn: its rows, and `folds` as positions among them."
     for subject in range(int(subjects.max()) + 1):
@@ -99,4 +99,4 @@ def each_subject(subjects: Tensor, folds: Sequence[Fold]) -> Iterator[tuple[np.n
 def in_fold_order(by_subject: Sequence[Tensor], subjects: Tensor, fold: Fold) -> Tensor:
     "Each subject's results for their held-out rows, put together in the order of the rows that `fold` holds out."
     held = fold[1]
-    return torch.cat(list(by_subject))[np.lexsort([held, subjects[held]]).argsort()]
+    return torch.cat(list(by_subject))[np.lexsort((held, subjects.numpy()[held])).argsort()]
