@@ -88,14 +88,20 @@ def parts_of(model: "Model") -> nn.Module:
         raise InputError("This model has not been fitted. Call fit(trials.train) first.")
     return model._built
 
-# %% ../nbs/03_fitting.ipynb #0d4e728f
-def clips(self: "Model", trials: Trials) -> Clips:
+# %% ../nbs/03_fitting.ipynb #14cef360
+def clips(
+    self: "Model",
+    trials: Trials,  # Trials with stimuli.
+) -> Clips:
     "What `trials` showed, at this model's size and rate."
     fps = self.settings.fps
     return Clips(trials, frame_times(self.layout.frames / fps, fps), self.settings.size)
 
 
-def targets(self: "Model", trials: Trials) -> Targets:
+def targets(
+    self: "Model",
+    trials: Trials,  # Trials with stimuli that were seen.
+) -> Targets:
     "What this model should predict for `trials`."
     if len(blank := trials.table[~trials.shown | (not self.layout.frames)]):
         raise InputError(

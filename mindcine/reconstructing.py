@@ -38,8 +38,11 @@ from .recordings.modality import MODALITIES
 if TYPE_CHECKING:
     from mindcine.model import Model
 
-# %% ../nbs/04_reconstructing.ipynb #dfe81589
-def signals(self: "Model", trials: Trials) -> Tensor:
+# %% ../nbs/04_reconstructing.ipynb #5f117fd7
+def signals(
+    self: "Model",
+    trials: Trials,  # Only their recordings are read.
+) -> Tensor:
     "The signals of `trials`, cleaned as the training trials' were."
     parts_of(self)
     return clean_signals(trials, self.layout.window, self.settings)
@@ -91,7 +94,7 @@ def _predict(self: "Model", trials: Trials, signals: Tensor, recorded: bool) -> 
         for decoder in (decoders := self.decoders_for(subject, condition)):
             predicted = decoder.predict(own, self.bases)
             if self.labeller and decoder is not self.imagery:
-                some = np.isin(places, rows)
+                some = np.flatnonzero(np.isin(places, rows))
                 classes = self.labeller.probabilities(
                     single[some],
                     None if wide is None else wide[some],
@@ -190,7 +193,7 @@ def _no_signal(model: "Model") -> Prediction:
     )
     return Prediction(latents, condition)
 
-# %% ../nbs/04_reconstructing.ipynb #08b3e53d
+# %% ../nbs/04_reconstructing.ipynb #8282f603
 MOST_AT_ONCE = 2**30  # Bytes of video.
 
 
@@ -229,6 +232,7 @@ def render(
 ) -> Videos:
     "The videos for any prediction."
     parts_of(self).to(device()).eval()
+    arrays: dict[str, Any]
     if self.layout.frames:
         confidence = self.means.confidence(self.semantic_part(prediction))
         arrays = _draw_in_parts(self, prediction, generate) | {"embeddings": self.embeddings(prediction)}

@@ -108,10 +108,11 @@ def test_sigkill_gives_the_unbroken_result(
 def test_sigkill_with_a_foundation_model_fine_tuning_and_a_vae(
     stand_ins, small_study, command, in_new_process, tmp_path
 ):
-    from stand_ins import write_foundation_model
+    from stand_ins import in_use, write_foundation_model
 
     settings = stand_ins | dict(encoder="labram", encoder_model=write_foundation_model("labram", tmp_path))
     settings |= dict(epochs=4, lora_rank=2, generator_steps=8, generator_batch=6)
+    settings = in_use(small_study, settings | dict(samples=1))
     mindcine.run(small_study, tmp_path / "unbroken", **settings)
     arguments = os.environ["MINDCINE_CACHE"], small_study, tmp_path / "run", settings
     for moment in [("train_and_refit", 3), ("learn", 3)]:

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Prediction', 'Window', 'Layout']
 
-# %% ../../nbs/core/06_prediction.ipynb #43c45c73
+# %% ../../nbs/core/06_prediction.ipynb #ba57ce07
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
-# %% ../../nbs/core/06_prediction.ipynb #96647a6e
+# %% ../../nbs/core/06_prediction.ipynb #3882e4f8
 @dataclass(frozen=True)
 class Prediction:
     "Coarse latents and, where a generator will use it, a semantic condition for each trial."
@@ -27,9 +28,10 @@ class Prediction:
         return len(self.latents)
 
     def __getitem__(self, rows: slice) -> "Prediction":
-        return replace(
-            self, **{name: part[rows] for name, part in vars(self).items() if isinstance(part, Tensor)}
-        )
+        tensors: dict[str, Any] = {
+            name: part[rows] for name, part in vars(self).items() if isinstance(part, Tensor)
+        }
+        return replace(self, **tensors)
 
     def summary(self) -> Tensor:
         "One vector a trial: its condition, or its latents if there is none."

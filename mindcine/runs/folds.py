@@ -17,16 +17,15 @@ from ..metrics.evaluation import Tested, evaluate_together
 from ..metrics.scores import Scores
 from ..model import Model
 
-# %% ../../nbs/runs/03_folds.ipynb #e82e7629
+# %% ../../nbs/runs/03_folds.ipynb #c1a254ab
 @each_warning_once()
 def cross_validate(
     model: Model,  # Gives the settings. It is not fitted itself: each fold gets a copy.
     trials: Trials,  # The whole study. Its own split is not used.
-    folds: int
-    | str
-    | None = None,  # A number of folds, or "all" for each group in turn. By default the setting, or else "all".
-    baselines: Mapping[str, Mapping[str, Any]]
-    | None = None,  # Other decoders to compare with: a name and settings for each.
+    # A number of folds, or "all" for each group in turn. By default the setting `folds`, or else "all".
+    folds: int | str | None = None,
+    # Other decoders to compare with: a name for each, and its settings.
+    baselines: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Scores:
     "The pooled scores of `model` over folds of groups."
     parts = []
