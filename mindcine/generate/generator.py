@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Generator', 'NoGenerator', 'DiffusionGenerator', 'Drawn', 'draw_samples']
 
-# %% ../../nbs/generate/01_generator.ipynb #be2aa707
+# %% ../../nbs/generate/01_generator.ipynb #e693452a
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -24,11 +24,13 @@ from ..core.settings import GeneratorSettings, SamplerSettings
 from ..core.store import content_digest, training_settings
 from ..core.tensors import call_others, device, in_batches, seeded
 from ..core.training import Batch, History, Schedule, train
-from ..data.stimuli import Clips
 from .sampling import guided_sample, make_scheduler
 from ..targets.codec import Codec, as_pixels
 
-# %% ../../nbs/generate/01_generator.ipynb #1dd9fc2c
+if TYPE_CHECKING:  # The readers of videos and recordings are not needed to run a generator.
+    from mindcine.data.stimuli import Clips
+
+# %% ../../nbs/generate/01_generator.ipynb #55289ccf
 class Generator(nn.Module):
     "Subclasses override `fit` and `refine`, and whichever of their needs differ from these."
 
@@ -56,7 +58,7 @@ class Generator(nn.Module):
     def check(cls, settings: GeneratorSettings, frames: int) -> None:
         "Raise `InputError` for what it cannot draw. Its `models` are on disk by now."
 
-    def study(self, clips: Clips) -> None:
+    def study(self, clips: "Clips") -> None:
         "Learn from the training clips' pixels, before `fit`."
 
     def fit(self, truth: Prediction) -> dict[str, History]:
@@ -90,7 +92,7 @@ class NoGenerator(Generator):
 
     condition = "none"
 
-# %% ../../nbs/generate/01_generator.ipynb #f068cd69
+# %% ../../nbs/generate/01_generator.ipynb #d93acd23
 def _join_in(kind: type[Generator], layout: Layout, settings: GeneratorSettings, truth: Prediction) -> None:
     "What the other processes of a run do while the main one trains."
     with seeded(settings.seed):
@@ -184,11 +186,11 @@ class DiffusionGenerator(Generator, ABC):
         with seeded(settings.seed):
             return {"generator": train(self, data, (rows, rows[:0]), schedule, "Generator")}
 
-    def refine(self, prediction: Prediction, empty: Tensor | None = None) -> Tensor:
+    def refine(self, prediction: Prediction) -> Tensor:
         assert prediction.condition is not None
         settings, scheduler = self.settings, make_scheduler(self.settings.solver, self.noise_schedule())
         sampler = settings.model_dump(include={*SamplerSettings.model_fields, "seed"})
-        empty = self.empty_condition() if empty is None else empty
+        empty = self.empty_condition()
 
         def sample(coarse: Tensor, condition: Tensor) -> Tensor:
             if settings.condition_gain not in (None, 1):

@@ -49,9 +49,9 @@ class FrameDenoiser(nn.Module):
             tokens = block(tokens, encoder_hidden_states=context)
         return self.write(tokens).view_as(noisy)
 
-# %% ../../nbs/generate/02_light.ipynb #0261ec55
+# %% ../../nbs/generate/02_light.ipynb #f568a910
 def degrade(values: Tensor, others: Tensor, reliability: Tensor) -> Tensor:
-    "The best guess at centred `values` from a decoder that explains the share `reliability` of their variance."
+    "The best guess at centred `values` from a decoder that explains the fraction `reliability` of their variance."
     return reliability * values + (reliability * (1 - reliability)).sqrt() * others
 
 

@@ -27,8 +27,8 @@ from .sampling import Steering, guided_sample, make_scheduler, seeded_noise
 from ..targets.codec import Codec, as_frames, as_pixels
 from ..targets.embeddings import keyframe
 
-# %% ../../nbs/generate/05_natural.ipynb #249fe85e
-_MOST_GAIN, _COLOUR_GAIN = 6, 0.25
+# %% ../../nbs/generate/05_natural.ipynb #28aff275
+_MOST_GAIN, _COLOUR = 6, 0.6
 
 
 def blurred(pictures: Tensor, cycles: float) -> Tensor:
@@ -45,14 +45,17 @@ def coarse_contrast(pictures: Tensor) -> Tensor:
     return blurred(pictures, 4).mean(-3).std((-2, -1))
 
 
-def with_contrast(picture: Tensor, contrast: Tensor) -> Tensor:
-    "One `picture`, with up to the given `coarse_contrast`. Colours are raised less than brightness."
-    added = ((contrast / (coarse_contrast(picture) + 1e-6)).clamp(1, _MOST_GAIN) - 1) * blurred(
-        picture - picture.mean(), 4
-    )
-    return picture + torch.lerp(added.mean(-3, keepdim=True), added, _COLOUR_GAIN)
+def _paler(change: Tensor) -> Tensor:
+    "A change to a picture, with less of its colour. False colours look far worse than false shading."
+    return torch.lerp(change.mean(-3, keepdim=True), change, _COLOUR)
 
-# %% ../../nbs/generate/05_natural.ipynb #627a67ef
+
+def with_contrast(picture: Tensor, contrast: Tensor) -> Tensor:
+    "One `picture`, with its `coarse_contrast` raised towards `contrast`."
+    gain = (contrast / (coarse_contrast(picture) + 1e-6)).clamp(1, _MOST_GAIN)
+    return picture + (gain - 1) * _paler(blurred(picture - picture.mean(), 4))
+
+# %% ../../nbs/generate/05_natural.ipynb #d9daa63b
 _STEP, _STEPS, _LAST_STEPS, _LAST = 0.028, 5, 6, 0.5
 _HOLD, _HELD_CYCLES = 0.3, 2
 
@@ -79,14 +82,17 @@ def steering(
     def steer(picture: Tensor, left: float) -> Tensor:
         velocity, length = torch.zeros_like(picture), guidance * _STEP * (0.7 + 0.3 * left if left else _LAST)
         for step in range(_STEPS if left else _LAST_STEPS):
-            velocity = 0.6 * velocity + _unit(prior.coloured(gradient(picture, step % 2 == 0)))
+            velocity = 0.6 * velocity + _unit(_paler(prior.coloured(gradient(picture, step % 2 == 0))))
             picture = picture + length * _unit(velocity)
             picture = (picture + _HOLD * blurred(layout - picture, _HELD_CYCLES)).clamp(-1, 1)
         return picture
 
     return steer
 
-# %% ../../nbs/generate/05_natural.ipynb #e9f5871f
+# %% ../../nbs/generate/05_natural.ipynb #4bc2f064
+_SEARCHED, _REACH = 32, 5  # Pans are sought at this size, up to this many pixels from the middle frame.
+
+
 def _shifted(picture: Tensor, down: int, right: int) -> Tensor:
     height, width = picture.shape[-2:]
     rows = (torch.arange(height, device=picture.device) - down).clamp(0, height - 1)
@@ -94,16 +100,25 @@ def _shifted(picture: Tensor, down: int, right: int) -> Tensor:
     return picture[:, rows][:, :, columns]
 
 
+def _pan(still: Tensor, coarse: Tensor, middle: int) -> np.ndarray:
+    "`(frames, 2)`: how far down and right the picture lies in each frame, as fractions of its sides."
+    soft, clip = (blurred(resized(frames, _SEARCHED, _SEARCHED), 6) for frames in (still[None], coarse))
+    moves = np.array(list(product(range(-_REACH, _REACH + 1), repeat=2)))
+    changes = torch.stack([_shifted(soft[0], *move) - soft[0] for move in moves])
+    errors = torch.cdist((clip - clip[middle]).flatten(1), changes.flatten(1)).square().cpu().numpy()
+    frames = np.arange(len(clip))
+    paths = moves[:, None] * ((frames - middle) / max(1, frames[-1] - middle))[:, None]
+    totals = errors[frames, (paths.round().astype(int) + _REACH) @ (2 * _REACH + 1, 1)].sum(1)
+    return paths[totals.argmin()] / _SEARCHED * (totals.min() < totals[len(moves) // 2] / 2)
+
+
 def animated(still: Tensor, coarse: Tensor) -> Tensor:
     "The clip `coarse`, `(frames, 3, height, width)`, with `still` for its middle frame."
-    middle, reach = (len(coarse) - 1) // 2, max(still.shape[-2:]) // 16
-    moves = sorted(product(range(-reach, reach + 1), repeat=2), key=lambda move: move[0] ** 2 + move[1] ** 2)
-    changes = torch.stack([_shifted(still, *move) - still for move in moves]).flatten(1)
-    errors = torch.cdist(coarse.diff(dim=0).flatten(1), changes)
-    path = np.cumsum([(0, 0), *(moves[best] for best in errors.argmin(1).tolist())], 0)
-    return coarse + torch.stack([_shifted(still - coarse[middle], *place) for place in path - path[middle]])
+    middle = (len(coarse) - 1) // 2
+    path = (_pan(still, coarse, middle) * still.shape[-2:]).round().astype(int)
+    return coarse + torch.stack([_shifted(still - coarse[middle], *place) for place in path])
 
-# %% ../../nbs/generate/05_natural.ipynb #78985be6
+# %% ../../nbs/generate/05_natural.ipynb #f8200f50
 _MOST_PICTURES, _LONGEST_SIDE = 2000, 128
 _BETA, _MOST_NOISE, _WIDER = 200, 0.15, 1.8
 
@@ -120,6 +135,7 @@ class NaturalGenerator(Generator):
 
     condition = "none"
     choices: ClassVar[Mapping[str, tuple[float, ...]]] = {"strength": (0.15, 0.05), "guidance": (2.5,)}
+    tuning_clips = 16
 
     def __init__(self, layout: Layout, settings: GeneratorSettings) -> None:
         super().__init__(layout, settings)
@@ -160,13 +176,13 @@ class NaturalGenerator(Generator):
             keep=content_digest(self, sampler, prediction.likelihood, device().type),
         ).numpy()
 
-# %% ../../nbs/generate/05_natural.ipynb #da2402b7
+# %% ../../nbs/generate/05_natural.ipynb #e2ad430c
 class _Painter:
     "From a batch of one trial's coarse clip and response to its finished clip."
 
     def __init__(self, prior: PatchPrior, settings: GeneratorSettings, likelihood: Any) -> None:
         self.prior, self.settings, self.quilt = prior, settings, Quilter(prior)
-        self.contrast = coarse_contrast(as_pixels(prior.pictures[:256])).median()
+        self.contrast = coarse_contrast(as_pixels(prior.pictures[:256])).quantile(0.7)
         self.scheduler, self.likelihood = make_scheduler(settings.solver, noise_schedule()), likelihood
         if likelihood is not None:
             self.likelihood = fast = deepcopy(likelihood).float().to(device())
