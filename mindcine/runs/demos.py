@@ -5,24 +5,23 @@
 # %% auto #0
 __all__ = ['prepare_demo', 'demo_study']
 
-# %% ../../nbs/runs/05_demos.ipynb #51c73b30
+# %% ../../nbs/runs/05_demos.ipynb #77c02383
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
 from ..core.settings import resolve_settings
-from ..data.examples import write_flicker, write_scenes
+from ..data.examples import write_demo_scenes, write_flicker
 from ..data.simulated_imagery import write_imagery
 from .folder import RECORD, read_record, write_record
 
-# %% ../../nbs/runs/05_demos.ipynb #33e45d24
+# %% ../../nbs/runs/05_demos.ipynb #dff4e9ce
 _WRITERS: dict[str, Callable[[Path], Path]] = {
     "flicker": write_flicker,
-    "scenes": partial(write_scenes, with_views=True),
+    "scenes": write_demo_scenes,
     "minds-eye": write_imagery,
 }
 
