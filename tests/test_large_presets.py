@@ -113,6 +113,13 @@ def test_the_command_captions_fine_tunes_and_gives_table_1_s_row(invoke, tiny, s
     assert np.array_equal(*(np.load(tmp_path / run / "reconstructions.npy") for run in ("run", "again")))
 
 
+@pytest.mark.slow
+def test_standard_chooses_how_to_sample_on_held_out_clips(stand_ins, original_study):
+    small = dict(fps=1, motion_frames=3, modalities="text", generator_batch=8)
+    chosen = fitted(original_study, stand_ins | small).layout.chosen
+    assert chosen.keys() == {"strength", "guidance", "condition_gain"} and chosen["condition_gain"] > 1
+
+
 def test_an_ablation_changes_only_its_own_part(tiny, small_study):
     def predicted(**settings):
         model = fitted(small_study, tiny | dict(patience=None) | settings)
