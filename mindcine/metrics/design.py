@@ -53,10 +53,20 @@ def _find_order(kinds: np.ndarray, units: np.ndarray, orders: Sequence[_Order]) 
     shared = common[0].max() > by_chance.mean() + 3 * max(by_chance.std(), 0.3)
     return int(common[0].argmax()) if shared else None
 
-# %% ../../nbs/metrics/02_design.ipynb #f643f2d8
+# %% ../../nbs/metrics/02_design.ipynb #675e7558
 _KEY_BITS, _PLACE_BITS = 40, 22
 
 
+def _moved(order: int, numbers: np.ndarray, continuous: bool, count: int) -> np.ndarray:
+    "`(count, trials)`: places in a stratum that shows `order`, and whose trials' units have `numbers`."
+    keys = np.random.default_rng(order).integers(2**_KEY_BITS, size=(numbers.max() + 1, count)).T
+    places = np.arange(len(numbers))
+    if continuous:
+        return (places + (keys[:, :1] * len(places) >> _KEY_BITS)) % len(places)
+    # A stable argsort, several times as fast.
+    return np.sort(np.ascontiguousarray(keys[:, numbers]) << _PLACE_BITS | places) & (2**_PLACE_BITS - 1)
+
+# %% ../../nbs/metrics/02_design.ipynb #9dd4df91
 @dataclass(frozen=True, eq=False)
 class Design:
     "For each trial, in table order: its place in time, unit, stratum, kind and pool, and whether it is continuous."
@@ -107,9 +117,8 @@ class Design:
         found = np.empty((2, len(self.unit)), int)
         for rows in self._strata:
             sides = np.arange(len(rows)) + np.array([[-lag], [lag]])
-            found[:, rows] = rows.take(
-                np.where((sides >= 0) & (sides < len(rows)), sides, sides[::-1]), mode="clip"
-            )
+            inside = (sides >= 0) & (sides < len(rows))
+            found[:, rows] = rows.take(np.where(inside, sides, sides[::-1]), mode="clip")
         return found
 
     @cached_property
@@ -129,19 +138,8 @@ class Design:
         "`(permutations, trials)`: in each, the trial whose stimulus each reconstruction is given."
         pairings = np.empty((self.permutations, len(self.unit)), np.int32)
         for rows in self._strata:
-            rng, numbers = np.random.default_rng(self.in_order[rows[0], 0]), self.in_order[rows, 1]
-            keys, places = (
-                rng.integers(2**_KEY_BITS, size=(numbers.max() + 1, len(pairings))).T,
-                np.arange(len(rows)),
-            )
-            if self.continuous[rows[0]]:
-                moved = (places + (keys[:, :1] * len(rows) >> _KEY_BITS)) % len(rows)
-            else:  # A stable argsort, several times as fast.
-                moved = (
-                    np.sort(np.ascontiguousarray(keys[:, numbers]) << _PLACE_BITS | places)
-                    & 2**_PLACE_BITS - 1
-                )
-            pairings[:, rows] = rows[moved]
+            orders, numbers = self.in_order[rows].T
+            pairings[:, rows] = rows[_moved(orders[0], numbers, self.continuous[rows[0]], len(pairings))]
         return pairings
 
     @cached_property

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tested', 'evaluate_together', 'evaluate']
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #db9fe8b6
+# %% ../../nbs/metrics/09_evaluation.ipynb #559a8e8a
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +16,7 @@ import pandas as pd
 from ..core.errors import InputError
 from ..core.settings import Settings, resolve_settings
 from ..core.videos import Videos
+from ..data.splits import mean_of_repeats
 from ..data.stimuli import Clips, frame_times
 from ..data.trials import Trials
 from .classifiers import Judge, find_judges
@@ -52,7 +53,7 @@ def _training_trials(trials: Trials) -> Trials:
     study = replace(trials, table=trials.whole_table, averaged=False)
     return study[~study.table.group.isin(trials.table.group)]
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #55f87a79
+# %% ../../nbs/metrics/09_evaluation.ipynb #5ab9db0c
 class _Fold:
     "What is known of one fold's test trials. `candidates` are clips, with the number of each shown trial's."
 
@@ -79,46 +80,6 @@ class _Fold:
             table.loc[self.rows, "clip"] = np.array(self.candidates.digests)[self.scorer.shown]
         return table.assign(**{"class": self.names.get_indexer(table.label)})
 
-    def _guessed(self, features: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        trials = self.part.trials
-        single, rows = (
-            (trials.repeats if trials.averaged else trials).table,
-            pd.Index(trials.whole_table.table_row),
-        )
-        places = [rows.get_indexer(table.table_row) for table in (self.training.table, single)]
-        for cause, guess in table_guesses(trials.whole_table, places[0], places[1], features):
-            if trials.averaged:
-                guess = (
-                    pd.DataFrame(guess)
-                    .groupby(single.repeat_of.to_numpy())
-                    .mean()
-                    .loc[trials.table.table_row]
-                    .to_numpy()
-                )
-            yield cause, guess
-
-    def guesses(self) -> Sheet:
-        "What the table alone expects of the test trials. Each name starts with the guess's cause."
-        labels = self.training.table.label
-        classes = np.flatnonzero(self.names.isin(labels) & (self.names != ""))
-        if not (len(classes) or self.known):
-            return {}
-        features = (self.names.get_indexer(labels)[:, None] == classes).astype(np.float32)
-        features -= features.mean(0)
-        if self.scorer and self.known:
-            deviations = np.zeros((len(labels), self.sketches.shape[1]), np.float32)
-            deviations[self.training.shown] = self.sketches[self.known.of_trial] - self.scorer.centre
-            features = np.hstack([features, deviations])
-        sheet: Sheet = {}
-        for number, (cause, guess) in enumerate(self._guessed(features)):
-            if len(classes):
-                matrix = np.zeros((len(guess), len(self.names)), np.float32)
-                matrix[:, classes] = guess[:, : len(classes)]
-                sheet[f"{cause} class {number}"] = Pairs(matrix, of="class")
-            if self.scorer and self.known:
-                sheet[f"{cause} clip {number}"] = Pairs(self.scorer.by_sketch(guess[:, len(classes) :]))
-        return sheet
-
     def pictures(
         self, clips: np.ndarray, judges: Mapping[str, Judge | str] | None, of_trial: Any = None
     ) -> Sheet:
@@ -143,7 +104,39 @@ class _Fold:
             return "The videos come with no way to identify candidates."
         return np.asarray(videos.identify(self.candidates))[self.rows]
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #3ab06cf6
+# %% ../../nbs/metrics/09_evaluation.ipynb #1665b6fd
+def _guessed(fold: _Fold, features: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    trials = fold.part.trials
+    single = trials.repeats if trials.averaged else trials
+    places = pd.Index(trials.whole_table.table_row).get_indexer
+    training, test = places(fold.training.table.table_row), places(single.table.table_row)
+    for cause, guess in table_guesses(trials.whole_table, training, test, features):
+        yield cause, mean_of_repeats(guess, single.table, trials.table) if trials.averaged else guess
+
+
+def _guesses(fold: _Fold) -> Sheet:
+    "What the table alone expects of the test trials. Each name starts with the guess's cause."
+    labels = fold.training.table.label
+    classes = np.flatnonzero(fold.names.isin(labels) & (fold.names != ""))
+    if not (len(classes) or fold.known):
+        return {}
+    features = (fold.names.get_indexer(labels)[:, None] == classes).astype(np.float32)
+    features -= features.mean(0)
+    if fold.scorer and fold.known:
+        deviations = np.zeros((len(labels), fold.sketches.shape[1]), np.float32)
+        deviations[fold.training.shown] = fold.sketches[fold.known.of_trial] - fold.scorer.centre
+        features = np.hstack([features, deviations])
+    sheet: Sheet = {}
+    for number, (cause, guess) in enumerate(_guessed(fold, features)):
+        if len(classes):
+            matrix = np.zeros((len(guess), len(fold.names)), np.float32)
+            matrix[:, classes] = guess[:, : len(classes)]
+            sheet[f"{cause} class {number}"] = Pairs(matrix, of="class")
+        if fold.scorer and fold.known:
+            sheet[f"{cause} clip {number}"] = Pairs(fold.scorer.by_sketch(guess[:, len(classes) :]))
+    return sheet
+
+# %% ../../nbs/metrics/09_evaluation.ipynb #c7537ac3
 _Judges = Mapping[str, Judge | str] | None
 _COARSE = "before diffusion"
 
@@ -159,7 +152,7 @@ class _Sheets:
     left_out: dict[str, str] = field(default_factory=dict)
 
     def add(self, fold: _Fold, name: str, videos: Videos, judges: _Judges, all_judged: bool) -> None:
-        sampled = videos.coarse is not None and videos.frames.size
+        sampled = videos.coarse is not None and fold.scorer
         if sampled:
             self.finished[name] = fold.pictures(videos.frames, judges)
         judged = (all_judged and not name) if sampled else (all_judged or not name)
@@ -225,7 +218,7 @@ def _pooled(folds: Sequence[Mapping[str, Sheet]], lengths: Sequence[int]) -> dic
     names = dict.fromkeys(name for fold in folds for name in fold)
     return {name: stacked([fold.get(name, {}) for fold in folds], lengths) for name in names}
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #32309b53
+# %% ../../nbs/metrics/09_evaluation.ipynb #7d60f75e
 def _kept(sample: Sample, sheet: Sheet) -> Verdict | None:
     "Whether the finished videos keep the signal."
     verdict, _ = verdict_of(sample, sheet, "")
@@ -243,14 +236,14 @@ def _result(
 ) -> Scores:
     result = result_of(sample, decoded[""], finished.get(""), decoded.get("ridge"))
     coarse = result_of(sample, decoded[""]) if "" in finished else result
-    result.finished = _kept(sample, finished[""]) if "" in finished else None
+    result.finished = _kept(sample, finished[""]) if finished.get("") else None
     for name in others:
-        other = result_of(sample, decoded.get(name) or finished[name], finished.get(name))
+        other = result_of(sample, decoded[name] if name in decoded else finished[name], finished.get(name))
         ours = result if name in finished or name == _COARSE else coarse
         result.baselines[name], result.differences[name] = other, differences(sample, ours, other)
     return result
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #79acb807
+# %% ../../nbs/metrics/09_evaluation.ipynb #2b4ecb2a
 def _candidates(parts: Sequence[Tested]) -> tuple[list[tuple[Clips, np.ndarray] | None], bool]:
     "Each fold's clips and which of them its trials showed, and whether the folds must share them."
     shown = [part.trials[part.trials.shown & bool(part.videos.frames.size)] for part in parts]
@@ -287,7 +280,7 @@ def _sample_of(folds: Sequence[_Fold], shared: bool) -> Sample:
         ],
         lengths,
     )
-    guesses = stacked([fold.guesses() for fold in folds], lengths)
+    guesses = stacked([_guesses(fold) for fold in folds], lengths)
     return Sample(
         table,
         np.full(len(table), True),
@@ -341,10 +334,10 @@ def _disown(result: Scores, trained_on: int) -> None:
     for each in (result, *result.subjects.values()):
         each.verdict = Verdict(None, None, text)
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #9a70403f
+# %% ../../nbs/metrics/09_evaluation.ipynb #d00e4b9d
 def evaluate_together(
     parts: Sequence[Tested],  # One for each fold.
-    settings: Settings,
+    settings: Settings,  # For the judges, and `extra_controls`.
     quick: bool = False,  # Leave out the judges and the baselines from training clips. The verdict is the same.
 ) -> Scores:
     "The pooled scores of all folds, with each subject's."
@@ -382,12 +375,12 @@ def evaluate_together(
 
 
 def evaluate(
-    videos: Videos | np.ndarray,
-    trials: Trials,
-    baselines: Mapping[str, Videos] | None = None,
-    **overrides: Any,
+    videos: Videos | np.ndarray,  # From `reconstruct`, or uint8 (trials, frames, height, width, 3).
+    trials: Trials,  # The trials that they were made from, in the same order.
+    baselines: Mapping[str, Videos] | None = None,  # Other methods' videos of those trials, by name.
+    **overrides: Any,  # Settings, such as the judges.
 ) -> Scores:
-    "Score `videos`, or a uint8 array of them, against `trials`. Keywords are settings, such as the judges."
+    "The scores of `videos` with their nulls and intervals, the baselines', and the verdict."
     frames = np.asarray(videos)
     if frames.dtype != np.uint8 or frames.ndim != 5 or (len(frames), frames.shape[-1]) != (len(trials), 3):
         raise InputError(

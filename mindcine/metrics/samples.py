@@ -56,7 +56,16 @@ def _area_under_curve(probability: Comparison) -> Score | str:
             ranked[rows, label] = (ranks - (members + 1) / 2) / others
     return summarise(values, design, PROPORTION, 0.5, Comparison(ranked, labels, design).p())
 
-# %% ../../nbs/metrics/08_samples.ipynb #d13c6650
+# %% ../../nbs/metrics/08_samples.ipynb #72950a6c
+def _on_all_rows(score: Score | str, rows: np.ndarray) -> Score | str:
+    "`score` with NaN for the trials outside the mask `rows`."
+    if isinstance(score, str):
+        return score
+    values = np.full(len(rows), np.nan)
+    values[rows] = score.trials
+    return replace(score, trials=values)
+
+# %% ../../nbs/metrics/08_samples.ipynb #52e932a5
 @dataclass(eq=False)
 class Sample:
     "The trials of `table` that the mask `rows` marks."
@@ -130,15 +139,6 @@ class Sample:
         if isinstance(odds := sheet.get("_probability"), Pairs) and (rows := odds.rows & self.rows).any():
             found["label_auc"] = _on_all_rows(_area_under_curve(self.comparison(odds, rows)), rows)
         return found
-
-
-def _on_all_rows(score: Score | str, rows: np.ndarray) -> Score | str:
-    "`score` with NaN for the trials outside the mask `rows`."
-    if isinstance(score, str):
-        return score
-    values = np.full(len(rows), np.nan)
-    values[rows] = score.trials
-    return replace(score, trials=values)
 
 # %% ../../nbs/metrics/08_samples.ipynb #fa8fd5bc
 _MAIN = ("label_accuracy", "imagined_label_accuracy", "retrieval_top1", "identification", "pixel_r")

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['SOUND', 'PICTURE', 'PUBLISHED', 'OWN', 'OwnScore', 'Headline', 'Retrieval', 'Scores']
 
-# %% ../../nbs/metrics/04_scores.ipynb #d20c1e52
+# %% ../../nbs/metrics/04_scores.ipynb #24ca792f
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from html import escape
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -123,35 +123,34 @@ def _from_json(saved: Mapping[str, Any], by_trial: pd.DataFrame | None = None) -
         name: Score(**values, trials=np.array(columns.get(name, []), float)) for name, values in saved.items()
     }
 
-# %% ../../nbs/metrics/04_scores.ipynb #154ac6cd
+# %% ../../nbs/metrics/04_scores.ipynb #7b77c01b
 @dataclass(repr=False)
 class Scores:
     "Scores by name, the verdict, and the controls that put them in proportion."
 
-    verdict: Verdict
-    scores: dict[str, Score] = field(default_factory=dict)
+    verdict: Verdict  # `decoded`, its `p`, the same in words, and any confound.
+    scores: dict[str, Score] = field(default_factory=dict)  # Each with its interval, null and p.
     left_out: dict[str, str] = field(default_factory=dict)  # Why each missing score or control is missing.
-    baselines: dict[str, "Scores"] = field(default_factory=dict)
-    checks: dict[str, float] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    headline: Headline | None = None
+    baselines: dict[str, "Scores"] = field(default_factory=dict)  # The same for other methods, by name.
+    checks: dict[str, float] = field(default_factory=dict)  # Signs of collapse, recall and confounds.
+    seconds: dict[str, float] = field(default_factory=dict)  # How long each stage of a run took.
+    warnings: list[str] = field(default_factory=list)  # All that a run warned of.
+    headline: Headline | None = None  # The main score, with chance and ridge's.
     finished: Verdict | None = None  # Whether the generator's videos keep the signal.
     differences: dict[str, dict[str, Score]] = field(default_factory=dict)  # Ours less each baseline's.
-    subjects: dict[str, "Scores"] = field(default_factory=dict)
-    over_subjects: "Scores | None" = None
+    subjects: dict[str, "Scores"] = field(default_factory=dict)  # Each subject's own, by name.
+    over_subjects: "Scores | None" = None  # With the subjects as the sample, if there are several.
     single_trials: "Scores | None" = None  # The same, where the test trials here are averages of repeats.
-    retrieval: list[Retrieval] = field(default_factory=list)
-    ranks: np.ndarray | None = None
+    retrieval: list[Retrieval] = field(default_factory=list)  # The fit of every candidate, for each fold.
+    ranks: np.ndarray | None = None  # Of each trial's stimulus in retrieval, from 1.
     judges: dict[str, str] = field(default_factory=dict)  # By setting, each one's name and version.
-    not_independent: dict[str, str] = field(
-        default_factory=dict
-    )  # Scores whose judge helped to make the videos.
+    not_independent: dict[str, str] = field(default_factory=dict)  # Judges that also served the fit.
     own: dict[str, str] = field(default_factory=dict)  # What each of the user's scores means.
-    lower_is_better: list[str] = field(default_factory=list)
+    lower_is_better: list[str] = field(default_factory=list)  # Which of the user's scores are errors.
 
     @property
     def decoded(self) -> bool | None:
+        "The verdict: True, False, or None where the test cannot tell."
         return self.verdict.decoded
 
     def __getitem__(self, name: str) -> Score:
@@ -160,9 +159,11 @@ class Scores:
         return self.scores[name]
 
     def meanings(self) -> dict[str, str]:
+        "A sentence on each score, by name."
         return SOUND | self.own | PICTURE | PUBLISHED
 
     def ordered(self) -> dict[str, Score]:
+        "The scores, with the sound ones first."
         return {name: self.scores[name] for name in self.meanings() if name in self.scores} | self.scores
 
     def table(self) -> pd.DataFrame:
@@ -176,23 +177,16 @@ class Scores:
         return pd.DataFrame(list(rows.values()), index=list(rows), columns=columns)
 
     def as_json(self) -> dict[str, Any]:
+        "All but the per-trial arrays, as in metrics.json."
         return _scores_as_json(self) | {name: getattr(self, name) for name in _PLAIN}
 
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any], by_trial: pd.DataFrame | None = None) -> Self:
-        "The reverse of `as_json`. Values for each trial come from the columns of `by_trial`."
-        return cls(
-            Verdict(saved["decoded"], saved["p"], saved.get("verdict", ""), saved.get("confound")),
-            _from_json(saved["scores"], by_trial),
-            baselines={name: cls.from_json(other) for name, other in saved.get("baselines", {}).items()},
-            subjects={name: cls.from_json(other) for name, other in saved.get("subjects", {}).items()},
-            differences={name: _from_json(scores) for name, scores in saved.get("differences", {}).items()},
-            headline=saved.get("headline") and Headline(**saved["headline"]),
-            finished=saved.get("finished") and Verdict(**saved["finished"]),
-            over_subjects=saved.get("over_subjects") and cls.from_json(saved["over_subjects"]),
-            single_trials=saved.get("single_trials") and cls.from_json(saved["single_trials"]),
-            **{name: saved[name] for name in _PLAIN if name in saved},
-        )
+    @staticmethod
+    def from_json(
+        saved: Mapping[str, Any],  # What `as_json` gave, in this version or an earlier one.
+        by_trial: pd.DataFrame | None = None,  # A column for each score, as in trials.csv.
+    ) -> "Scores":
+        "The reverse of `as_json`."
+        return _scores_from_json(saved, by_trial)
 
     def _words(self) -> list[str]:
         verdicts = (self.over_subjects and self.over_subjects.verdict, self.finished, self.verdict)
@@ -207,7 +201,7 @@ class Scores:
         words = "".join(f"<p>{escape(text)}</p>" for text in self._words()[::-1])
         return words + self.table().to_html(**_FORMATS, border=0)
 
-# %% ../../nbs/metrics/04_scores.ipynb #fd6cdcaa
+# %% ../../nbs/metrics/04_scores.ipynb #404b1ee9
 _FORMATS: dict[str, Any] = dict(float_format="{:.3f}".format, formatters={"p": "{:.2g}".format}, na_rep="")
 
 
@@ -226,6 +220,21 @@ def _scores_as_json(result: Scores) -> dict[str, Any]:
         "single_trials": result.single_trials and _nested(result.single_trials),
         "over_subjects": result.over_subjects and _nested(result.over_subjects),
     }
+
+
+def _scores_from_json(saved: Mapping[str, Any], by_trial: pd.DataFrame | None = None) -> Scores:
+    return Scores(
+        Verdict(saved["decoded"], saved["p"], saved.get("verdict", ""), saved.get("confound")),
+        _from_json(saved["scores"], by_trial),
+        baselines={name: _scores_from_json(other) for name, other in saved.get("baselines", {}).items()},
+        subjects={name: _scores_from_json(other) for name, other in saved.get("subjects", {}).items()},
+        differences={name: _from_json(scores) for name, scores in saved.get("differences", {}).items()},
+        headline=saved.get("headline") and Headline(**saved["headline"]),
+        finished=saved.get("finished") and Verdict(**saved["finished"]),
+        over_subjects=saved.get("over_subjects") and _scores_from_json(saved["over_subjects"]),
+        single_trials=saved.get("single_trials") and _scores_from_json(saved["single_trials"]),
+        **{name: saved[name] for name in _PLAIN if name in saved},
+    )
 
 
 def _nested(result: Scores) -> dict[str, Any]:

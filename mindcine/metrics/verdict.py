@@ -148,7 +148,7 @@ def _p_beyond(statistics: np.ndarray, rivals: Rivals) -> float:
         p_values.append(min(1, len(rivals) * min(_p_of_beating(*rival) for rival in rivals)))
     return max(p_values)
 
-# %% ../../nbs/metrics/06_verdict.ipynb #c2b17a7b
+# %% ../../nbs/metrics/06_verdict.ipynb #15c18c29
 _MARGIN, _LONGEST_LAG = 1.5, 5
 
 
@@ -158,7 +158,9 @@ def _usual_length(design: Design) -> int:
 
 def _p_of_keeping_pace(comparisons: Sequence[Comparison]) -> float:
     design = comparisons[0].design
-    beside = design.neighbours(min(_usual_length(design), _LONGEST_LAG))
+    if (lag := _usual_length(design)) > _LONGEST_LAG:
+        return 1.0
+    beside = design.neighbours(lag)
     unit = np.unique(design.in_order, axis=0, return_inverse=True)[1]  # A shared order counts once.
 
     def gains(each: Comparison) -> np.ndarray:
