@@ -80,7 +80,7 @@ def video_tag(clips: Sequence[np.ndarray], fps: float, autoplay: bool = True) ->
     cover = "" if start == "autoplay" else f' poster="{data_uri(poster.getvalue(), "image/jpeg")}"'
     return f'<video {start} loop muted playsinline{cover} src="{source}"></video>'
 
-# %% ../../nbs/core/07_videos.ipynb #0ff229a0
+# %% ../../nbs/core/07_videos.ipynb #16e42342
 @dataclass(frozen=True, repr=False, eq=False)
 class Videos:
     "One clip a trial."
@@ -97,9 +97,8 @@ class Videos:
     probabilities: np.ndarray | None = None  # (trials, classes). The labels are its largest.
     samples: np.ndarray | None = None  # (trials, samples, frames, height, width, 3), if several were drawn.
     unsteered: np.ndarray | None = None  # (samples, frames, height, width, 3): as many draws with no signal.
-    identify: Callable[[Any], np.ndarray] | None = (
-        None  # From `Clips` to (trials, clips), higher for a better fit.
-    )
+    # From `Clips` to (trials, clips), higher for a better fit.
+    identify: Callable[[Any], np.ndarray] | None = None
     embeddings: np.ndarray | None = None  # (trials, features): the prediction less the training mean.
     notes: Mapping[str, str] = field(default_factory=dict)  # What was chosen on held-out groups, by heading.
     fitted_with: Sequence[str] = ()  # The pretrained models that gave targets or guidance.

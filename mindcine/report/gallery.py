@@ -25,7 +25,7 @@ def choose_trials(table: pd.DataFrame, seed: int) -> dict[str, list[int]]:
     drawn = np.random.default_rng(seed).permutation(len(table))[:12]
     return {"random": sorted(drawn.tolist()), "best": ranked[::-1][:count], "worst": ranked[:count]}
 
-# %% ../../nbs/report/04_gallery.ipynb #19427bea
+# %% ../../nbs/report/04_gallery.ipynb #69bd0f21
 @dataclass(frozen=True)
 class Example:
     "Named clips of one shape, and a caption."
@@ -59,7 +59,7 @@ def caption(row: pd.Series) -> str:
         "pixel_r" in row and f"r\N{NO-BREAK SPACE}{row.pixel_r:.2f}",
         "retrieval_rank" in row and f"rank\N{NO-BREAK SPACE}{row.retrieval_rank:g}",
     ]
-    return " · ".join(filter(None, parts))
+    return " · ".join(str(part) for part in parts if part)
 
 
 def reconstruction(videos: Videos, trial: int, stimulus: np.ndarray | None, about: str) -> Example:

@@ -139,7 +139,7 @@ def _statistics(scores: Scores, figures: Collection[str], folds: int) -> list[st
         * ("voxel_map" in figures),
     ]
 
-# %% ../../nbs/report/08_methods.ipynb #ed88cc61
+# %% ../../nbs/report/08_methods.ipynb #08e75416
 def _paragraph(sentences: Sequence[str]) -> str:
     return re.sub(r"([\\`*<>\[\]|&$~]|\b_|_\b|^[#+-])", r"\\\1", " ".join(" ".join(sentences).split()))
 
@@ -152,17 +152,23 @@ def methods_text(
     chosen: Mapping[str, Sequence[str]],  # From `choices`.
     models: Mapping[str, str],  # Each pretrained model, by its job.
     figures: Collection[str],  # The names of those that were drawn.
+    wide: bool = False,  # Whether any fold read its labels from frequencies above the low-pass.
 ) -> str:
     "The text of `methods.md`, for folds whose models have `layouts`."
     test = splits[0].test
     cleaning = _sensors(layouts, settings) if test.kind.over_time else _voxels(test, layouts[0], settings)
     sentences = [*_data(splits, settings), *cleaning, *_model(layouts[0], settings, models)]
+    if wide:
+        sentences += [
+            f"Band power was taken without that low-pass, up to {layouts[0].window.wide_bandwidth:g} Hz."
+        ]
     if any("ERP covariances" in sentence for sentence in chosen.get("Labels", ())):
         sentences += ["Covariance matrices were classified in their tangent space (Barachant et al. 2012)."]
     if layouts[0].frames and settings.generator != "none":
-        sentences += [
-            f"The generator '{settings.generator}' then drew the videos, and had no part in the verdict."
-        ]
+        generator = f"The generator '{settings.generator}'"
+        if settings.generator == "auto":
+            generator = "A generator that was chosen on held-out training trials"
+        sentences += [f"{generator} then drew the videos, and had no part in the verdict."]
     parts = ["# Methods", _paragraph(sentences + _statistics(scores, figures, len(splits)))]
     if chosen:
         lines = (

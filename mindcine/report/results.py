@@ -118,12 +118,13 @@ picture in the person's mind. If a cue word stayed on the screen, it was seen, a
 <p>{{ own.verdict.text }} {{ against_ridge(own) }}</p>{{ score_table(own, meanings) }}</details>{% endfor %}{% endif %}
 """
 
-# %% ../../nbs/report/09_results.ipynb #66deb452
+# %% ../../nbs/report/09_results.ipynb #b92ec503
 _EVIDENCE = """
 {% if examples.get("random") %}<h2>A random sample of {{ examples.random | length }} test trials</h2>
 <p class="note">Drawn at random with the run's seed, not picked.
 {% if "coarse" in examples.random[0].clips %}"Coarse" is what the decoder predicted. The generator adds the rest from what
-it has learned of pictures.{% endif %}</p>{% if frames > 1 %}<p id="pause" class="buttons"></p>{% endif %}
+it has learned of pictures.{% elif pending and settings.generator != "none" %}No generator has run yet.{% endif %}</p>
+{% if frames > 1 %}<p id="pause" class="buttons"></p>{% endif %}
 {{ gallery("random") }}{% endif %}
 {% for name in ("best", "worst") if examples.get(name) %}<h3>The {{ name }} {{ examples[name] | length }}</h3>
 <p class="note">Chosen by their pixel_r, so they are not typical.</p>{{ gallery(name) }}{% endfor %}
@@ -133,7 +134,8 @@ stimuli that fit the recording best, in order. These are real stimuli, not recon
 {% if examples.get("draws") %}<h2>What the recording settled</h2><p class="note">Draws for the same trial differ where the
 generator made the content up. "Agreement" is white where they agree. The first set is drawn with no signal, and shows
 where they agree anyway. "Settled" is white where the signal moved the picture from those, alike in every draw. Noise moves
-it too, so settled does not mean right.</p>{{ gallery("draws", true) }}{% endif %}
+it too, and a generator may always draw the same example of a class, so settled does not mean right.</p>
+{{ gallery("draws", true) }}{% endif %}
 
 {% if scores.scores %}<h2>Scores</h2><p class="note">The null is what a trial scores against other trials' stimuli or
 labels, and p tests the score against it. Only the distance from the null can have come from the recording.
@@ -158,7 +160,8 @@ against chance. It does not compare the baseline with this run.</p><table id="ba
 {{ ridge_videos if name == "ridge" }}
 <td nowrap>{{ word(other.verdict) | lower }}</tr>{% endfor %}</table>{% endif %}
 {% if scores.checks %}<h2>Checks</h2><table>{% for name, value in scores.checks.items() %}
-<tr><td>{{ name }}<small>{{ checks.get(name, "") }}</small><td nowrap>{{ number(value) }}</tr>{% endfor %}</table>{% endif %}
+<tr><td>{{ name }}<small>{{ checks.get(name, "") }}</small>
+<td nowrap>{{ p(value) if name.endswith("_p") else number(value) }}</tr>{% endfor %}</table>{% endif %}
 
 {% for heading, names in {
   "When and where": ["time_course", "patterns", "voxel_map"],

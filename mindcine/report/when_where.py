@@ -164,12 +164,12 @@ def _fits(
                 test_signals = clean(test[rows]) if test.averaged else signals[held]
             yield _Fit(subject, signals[own], y[own], test_signals, y[held], design_table(test[rows]))
 
-# %% ../../nbs/report/05_when_where.ipynb #598986d1
+# %% ../../nbs/report/05_when_where.ipynb #42f1f21d
 def _causal_highpass(signals: Tensor, hertz: float, rate: float, start: int) -> Tensor:
     "`signals` less their running mean, which begins as the mean of the first `start` samples."
     keep = np.exp(-2 * np.pi * hertz / rate)
     centred = (signals - signals[..., :start].mean(-1, keepdim=True)).numpy()
-    return torch.from_numpy(lfilter(np.float32([keep, -keep]), np.float32([1, -keep]), centred))
+    return torch.from_numpy(lfilter(*np.array([[keep, -keep], [1, -keep]], np.float32), centred))
 
 
 class _Bins:

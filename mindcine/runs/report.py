@@ -242,7 +242,7 @@ def _unless_refused(scores: Scores, name: str) -> Iterator[None]:
             raise
         scores.left_out[name] = str(error)
 
-# %% ../../nbs/runs/01_report.ipynb #37ebc1a9
+# %% ../../nbs/runs/01_report.ipynb #77e2715e
 def _pretrained(model: Model, scores: Scores) -> dict[str, str]:
     own = {
         f"{job} model": f"{frozen['name']} ({frozen['version'][:8]})" for job, frozen in model.frozen.items()
@@ -282,12 +282,12 @@ def _write_files(out: Path, figures: "Figures", arrays: dict[str, Any]) -> None:
             for suffix, content in panel.files.items():
                 (folder / f"{name}.{suffix}").write_bytes(content)
     with written_whole(out / "predictions.npz") as draft:
-        np.savez(draft, **arrays, **figures.arrays)
+        np.savez(draft, **(arrays | figures.arrays))
     if figures.image is not None:
         with written_whole(out / "voxel_r.nii.gz") as draft:
             draft.write_bytes(gzip.compress(figures.image.to_bytes(), 6, mtime=0))
 
-# %% ../../nbs/runs/01_report.ipynb #45b8d730
+# %% ../../nbs/runs/01_report.ipynb #373ee321
 def write_report(out: Path, fitted: Sequence[Fitted], scores: Scores, pending: str = "") -> None:
     "Write the files above into `out`. With `pending`, which says what is still to come, write a quick page alone."
     (model, trials, _), table = fitted[0], scored_table(fitted, scores)
@@ -298,8 +298,9 @@ def write_report(out: Path, fitted: Sequence[Fitted], scores: Scores, pending: s
         panels, layouts = figures.panels, [part.model.layout for part in fitted]
         _write_files(out, figures, _arrays(fitted, scores, table))
         write_text(out / "trials.csv", spreadsheet_text(table))
+        wide = any(part.model.labeller and part.model.labeller.reads_wide() for part in fitted)
         methods = methods_text(
-            _splits(fitted), layouts, settings, scores, chosen, _pretrained(model, scores), panels
+            _splits(fitted), layouts, settings, scores, chosen, _pretrained(model, scores), panels, wide
         )
         write_text(out / "methods.md", methods)
     what = {0: "classes", 1: "pictures"}.get(model.layout.frames, "video")

@@ -50,7 +50,7 @@ def plot_rows(results: pd.DataFrame, summary: pd.DataFrame, scores: Sequence[str
     )
     return figure
 
-# %% ../../nbs/sweeps/04_page.ipynb #1fa9b65e
+# %% ../../nbs/sweeps/04_page.ipynb #3580152e
 _TEMPLATE = """{% block style %}
 body { max-width: 76rem } .scroll td { border: 0; padding: .1rem .6rem } .scroll td:first-child { min-width: 11rem }
 .scroll td + td, .scroll th + th { text-align: right } .scroll th { font-size: .8rem }
@@ -79,7 +79,7 @@ src="{{ data_uri(png(figure)) }}"></p>{% endif %}{% endfor %}
 {% for job in finished %}<li><a href="runs/{{ job.name }}/report.html">{{ job }}</a>{% endfor %}</ul></details>
 {% endblock %}"""
 
-
+# %% ../../nbs/sweeps/04_page.ipynb #c489bc69
 @dataclass(frozen=True, repr=False)
 class Sweep:
     "What a sweep found. `outcomes` has each job's scores, or the cause of its failure, under its name."
