@@ -242,7 +242,7 @@ def _unless_refused(scores: Scores, name: str) -> Iterator[None]:
             raise
         scores.left_out[name] = str(error)
 
-# %% ../../nbs/runs/01_report.ipynb #77e2715e
+# %% ../../nbs/runs/01_report.ipynb #c8df8211
 def _pretrained(model: Model, scores: Scores) -> dict[str, str]:
     own = {
         f"{job} model": f"{frozen['name']} ({frozen['version'][:8]})" for job, frozen in model.frozen.items()
@@ -282,7 +282,8 @@ def _write_files(out: Path, figures: "Figures", arrays: dict[str, Any]) -> None:
             for suffix, content in panel.files.items():
                 (folder / f"{name}.{suffix}").write_bytes(content)
     with written_whole(out / "predictions.npz") as draft:
-        np.savez(draft, **(arrays | figures.arrays))
+        named: dict[str, Any] = arrays | figures.arrays
+        np.savez(draft, **named)
     if figures.image is not None:
         with written_whole(out / "voxel_r.nii.gz") as draft:
             draft.write_bytes(gzip.compress(figures.image.to_bytes(), 6, mtime=0))
