@@ -209,7 +209,8 @@ def _memory_while_sampling(folder, study, settings):
         model.reconstruct(trials.test[:1])
     held.append(bytes_on_card())  # The baselines are sampled next.
     decoder = sum(weights.nbytes for weights in model.decoder.parameters())
-    assert decoder > 4e6 and max(held) < decoder / 2 + (1e8 if HAS_CARD else 0)  # cuBLAS keeps a workspace.
+    workspace = 1e8 if HAS_CARD else 0  # What cuBLAS keeps.
+    assert decoder > 4e6 and max(held) < decoder / 2 + workspace, (decoder, held)
 
 
 def test_the_decoder_leaves_the_card_to_the_generator(on_card, tiny, small_study):

@@ -6,7 +6,8 @@
 __all__ = ['processes', 'device', 'seeded', 'has_bfloat16', 'set_aside', 'require_gpu', 'in_batches', 'Fitted', 'team_size',
            'from_main', 'call_others', 'led_by_main']
 
-# %% ../../nbs/core/05_tensors.ipynb #ff1f4411
+# %% ../../nbs/core/05_tensors.ipynb #94282682
+import gc
 import os
 import shutil
 import subprocess
@@ -47,7 +48,7 @@ def seeded(seed: int) -> Iterator[None]:
         torch.manual_seed(seed)
         yield
 
-# %% ../../nbs/core/05_tensors.ipynb #d5b6ee54
+# %% ../../nbs/core/05_tensors.ipynb #a1d3806a
 def has_bfloat16() -> bool:
     "Whether the device computes in bfloat16 natively."
     return device().type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -59,6 +60,8 @@ def set_aside(module: nn.Module) -> Iterator[None]:
     layers = [part for part in module.modules() if list(part.parameters(recurse=False))]
     for layer in layers:
         layer.cpu()
+    if device().type != "cpu":
+        gc.collect()  # A library's first import can trap its caller's variables, such as CLIP, in a cycle.
     yield
     for layer in layers:
         layer.to(device())
