@@ -55,7 +55,7 @@ def test_induced_power_alone_is_decoded(frequency, snr, tmp_path):
     assert np.array_equal(alone.probabilities, videos.probabilities[[7, 2]]) and alone.notes == videos.notes
 
 
-@pytest.mark.parametrize(("frequency", "settings"), [(60, {"lowpass": 35}), (10, {"highpass": 22})])
+@pytest.mark.parametrize(("frequency", "settings"), [(60, {"lowpass": 40}), (10, {"highpass": 22})])
 def test_the_users_filters_bound_the_bands(frequency, settings):
     trials = loaded(recorded(180, 0.1, frequency), test=4)
     model = mindcine.MindCine("light", **settings).fit(trials.train)

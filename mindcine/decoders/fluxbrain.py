@@ -36,7 +36,7 @@ from ..linear.voxel_prototypes import VoxelPrototypes
 from ..models.autoencoders import MappedAutoencoder
 from ..models.prototypes import ImageryAutoencoder, class_means, prototype_logits
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #a72e60c9
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #075b4b31
 class VoxelRidge(VoxelRegression):
     "Ridge, with one penalty for all targets."
 
@@ -75,7 +75,7 @@ def picture_correlation(latents: Tensor, thumbnails: Tensor) -> Merit:
 
     return merit
 
-
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #4d0abf0e
 class VoxelDecoder(Decoder):
     "Linear maps of the kind `regression`, from `(trials, voxels, volumes)`."
 
