@@ -6,10 +6,17 @@ format:
     theme: [cosmo, styles.scss]
     toc: true
     html-math-method: mathml
+    code-overflow: wrap
+    include-after-body: site.html
     grid:
-      sidebar-width: 250px
+      sidebar-width: 230px
       body-width: 950px
-      margin-width: 170px
+      margin-width: 150px
+      gutter-width: 1rem
+
+# A cell's messages on standard error show only if it asks for that.
+execute:
+  warning: false
 
 format-links: false
 filters: [readme.lua]

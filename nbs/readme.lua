@@ -3,7 +3,7 @@ local function from_top(target)
   if not quarto.doc.is_format("gfm") or target:match("^%a+:") or target:match("^#") then
     return target
   end
-  return "nbs/" .. target
+  return "nbs/" .. target:gsub("^/", "")
 end
 
 function Link(link)

@@ -1,6 +1,7 @@
 """Every page of the built site, in Chromium. `.ci/site` builds it and runs these."""
 
 import re
+from collections import Counter
 from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -20,7 +21,7 @@ PAGES = sorted(
     for path in NOTEBOOKS.rglob("*.ipynb")
     if path.parent.name[0] != "."
 )
-DESKTOP, PHONE = {"width": 1400, "height": 900}, {"width": 375, "height": 700}
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 
 
 class Pages(SimpleHTTPRequestHandler):
@@ -110,9 +111,17 @@ def test_page(name, page, home, faults):
         "Give it one place in _quarto.yml's sidebar."
     )
 
-    assert of_each(page, ".cell-output-stderr, .cell-output-error", "it.textContent") == []
+    assert of_each(page, "main img:is(:not([alt]), [alt='']), video:not([aria-label])", "it.tagName") == [], (
+        "Describe each picture and video with `#| fig-alt:`."
+    )
+    too_wide = "it.scrollWidth > it.clientWidth + 1 && it.textContent.trim().slice(0, 60)"
+    blocks = "main :is(pre, div.sourceCode, .cell-output, .cell-output-display, table)"
+    assert list(filter(None, of_each(page, blocks, too_wide))) == [], "These scroll sideways."
+
+    assert of_each(page, ".cell-output-error", "it.textContent") == []
+    assert not {"NaN", "nan", "<NA>"} & set(of_each(page, "main td", "it.textContent.trim()"))
     outputs = "\n".join(of_each(page, ".cell-output", "it.textContent"))
-    assert not re.search(r"\wWarning: |Traceback \(|/tmp/|/home/|site-packages", outputs)
+    assert not re.search(r"\wWarning: |Traceback \(|/tmp/|/home/|site-packages|it/s]", outputs)
     assert of_each(page, "span.math:not(:has(math))", "it.textContent") == [], "An equation is not typeset."
     assert not re.search(r"^(:::|#\||\$\$)", page.inner_text("main"), re.MULTILINE), "Markup shows as text."
 
@@ -122,7 +131,7 @@ def test_page(name, page, home, faults):
 
 
 def test_a_page_shows_its_opening_and_source_but_no_hidden_cell(page, home):
-    page.goto(home + "models/softclip.html")
+    page.goto(home + "models/semantic_loss.html")
     assert page.locator("main math[display=block]").first.is_visible()
     assert "class SoftClip" in "".join(of_each(page, ".exported", "it.textContent"))
     assert "import matplotlib" not in page.text_content("main")
@@ -137,9 +146,63 @@ def test_videos_play_unless_they_flash(page, home):
     assert set(of_each(page, "video", "it.autoplay")) == {False}
 
 
-def test_search_finds_a_page(page, home):
+def test_no_two_pages_share_a_title():
+    titles = Counter(re.search("<title>(.*)</title>", (SITE / name).read_text("utf-8"))[1] for name in PAGES)
+    assert [title for title, count in titles.items() if count > 1] == []
+
+
+@pytest.mark.parametrize(
+    ("query", "wanted", "within"),
+    [
+        ("mindcine.load", r"reference/python.html.*#mindcine.load$", 1),
+        ("SoftCLIP loss", "models/semantic_loss.html", 1),
+        ("trial table columns", "reference/trial_table.html", 1),
+        ("low-pass", "reference/glossary.html|recordings/filters.html", 3),
+    ],
+)
+def test_search(query, wanted, within, page, home, faults):
     page.goto(home + "core/errors.html")
     page.click("#quarto-search button")
-    page.fill("input.aa-Input", "SoftCLIP")
-    page.locator("a.search-result-link[href*='models/softclip.html']").first.click()
-    page.wait_for_url("**/book/models/softclip.html*")
+    page.fill("input.aa-Input", query)
+    results = page.locator("a.search-result-link")
+    results.first.wait_for()
+    found = results.evaluate_all("all => all.map(it => it.href)")
+    assert any(re.search(wanted, url) for url in found[:within]), found
+
+    results.first.click()
+    page.wait_for_url(f"**{urlsplit(found[0]).path}*")
+    assert not faults
+
+
+@pytest.mark.parametrize("key", ["Enter", "Space"])
+def test_the_keyboard_opens_a_section_of_the_sidebar(key, page, home):
+    page.goto(home + "index.html")
+    tutorial = page.locator("#quarto-sidebar a[href*='first_video']")
+    assert not tutorial.is_visible()
+    page.locator("#quarto-sidebar a.active").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press(key)
+    tutorial.wait_for(timeout=5000)
+
+
+def test_hats_sit_on_their_letters(page, home):
+    page.goto(home + "generate/sampling.html")
+    boxes = of_each(page, "mover", "[...it.children].map(part => part.getBoundingClientRect().toJSON())")
+    assert boxes
+    for letter, accent in boxes:
+        # An accent without a width is drawn to the left of its box.
+        assert accent["width"] > 0 and accent["top"] < letter["top"]
+        assert letter["left"] < (accent["left"] + accent["right"]) / 2 < letter["right"]
+
+
+def test_a_name_in_prose_leads_to_its_arguments(page, home):
+    page.goto(home + "package.html")
+    page.locator("main a", has_text="mindcine.evaluate").click()
+    page.wait_for_url("**/reference/python.html#mindcine.evaluate")
+    assert "baselines" in of_each(page, "[id='mindcine.evaluate'] td", "it.textContent")
+
+
+def test_the_first_screen_says_how_to_start(page, home):
+    page.goto(home + "index.html")
+    for selector in "#install pre", "main a[href*='first_video']":
+        assert page.locator(selector).first.bounding_box()["y"] < DESKTOP["height"] - 40
