@@ -202,7 +202,7 @@ def write_scenes(
 def write_demo_scenes(folder: Path) -> Path:
     return write_scenes(folder, snr=4, with_views=True)
 
-# %% ../../nbs/data/11_examples.ipynb #14c723bb
+# %% ../../nbs/data/11_examples.ipynb #695c1e4f
 def _cortex(pictures: np.ndarray) -> np.ndarray:
     "`(pictures, 176)` responses, each with unit variance."
     maps = [*np.moveaxis(pictures, -1, 0)]
@@ -217,8 +217,8 @@ def write_pictures(folder: Path, groups: int = 6, trials: int = 50, snr: float =
     "Write a simulated study of one pattern of responses for each picture, and return the table's path."
     require_free_folder(folder)
     rng, tested = np.random.default_rng(seed), (groups - 1) * trials
-    training = rng.permutation(views([*PHOTOGRAPHS, *OTHER_PHOTOGRAPHS], tested, rng))
-    pictures = np.concatenate([training, rng.permutation(views(NEW_PHOTOGRAPHS, trials, rng))])
+    names = [*PHOTOGRAPHS, *OTHER_PHOTOGRAPHS, *NEW_PHOTOGRAPHS]
+    pictures = rng.permutation(views(names, groups * trials, rng))
     responses = _cortex(pictures)
     rows: list[dict[str, object]] = []
     with written_whole(folder) as draft:

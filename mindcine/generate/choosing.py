@@ -103,7 +103,7 @@ def _condition_gain(predicted: Tensor, true: Tensor) -> float:
     spreads = [float((values - mean).square().mean().sqrt()) for values in (true, predicted)]
     return round(float(np.clip(spreads[0] / (spreads[1] + 1e-12), 1, _MOST_GAIN)), 2)
 
-# %% ../../nbs/generate/06_choosing.ipynb #1605c6f0
+# %% ../../nbs/generate/06_choosing.ipynb #5601424f
 _ALIKE, _ENOUGH_NEW, _LAYOUT = 0.8, 0.2, 12
 
 
@@ -121,7 +121,9 @@ def _are_new(clips: Clips, held: np.ndarray, rest: np.ndarray) -> np.ndarray:
 
 def _nearest_clips(audition: Audition, targets: Targets, among: np.ndarray) -> np.ndarray:
     "For each trial, the one of the clips numbered `among` whose latents are most like its predicted ones."
-    latents = targets.distinct.latents[np.isin(audition.clips.of_trial[targets.first], among)]
+    latents = targets.distinct.latents[
+        torch.from_numpy(np.isin(audition.clips.of_trial[targets.first], among))
+    ]
     predicted, true = (
         (values - latents.mean(0)).flatten(1) for values in (audition.prediction.latents, latents)
     )

@@ -30,7 +30,7 @@ from ..targets.codec import Codec, as_pixels
 if TYPE_CHECKING:  # The readers of videos and recordings are not needed to run a generator.
     from mindcine.data.stimuli import Clips
 
-# %% ../../nbs/generate/01_generator.ipynb #55289ccf
+# %% ../../nbs/generate/01_generator.ipynb #b324c20a
 class Generator(nn.Module):
     "Subclasses override `fit` and `refine`, and whichever of their needs differ from these."
 
@@ -38,6 +38,7 @@ class Generator(nn.Module):
     # What to try for each setting that is left empty, with the default first, and on how many held-out trials.
     choices: ClassVar[Mapping[str, tuple[float, ...]]] = {"strength": (0.5,), "guidance": (2.5,)}
     tuning_clips: ClassVar[int] = 30
+    steers_itself: ClassVar[bool] = False  # Whether its first sample already follows the likelihood.
 
     def __init__(self, layout: Layout, settings: GeneratorSettings) -> None:
         super().__init__()
@@ -72,6 +73,10 @@ class Generator(nn.Module):
     def draw(self, prediction: Prediction, codec: Codec) -> np.ndarray:
         "The finished frames. A generator that works on pixels overrides this in place of `refine`."
         return codec.frames(self.refine(prediction))
+
+    def draw_another(self, prediction: Prediction, codec: Codec) -> np.ndarray:
+        "The same for each sample after the first, where the seed alone would not make them differ enough."
+        return self.draw(prediction, codec)
 
     def loaded(self) -> AbstractContextManager[object]:
         "A block within which its pretrained models stay in memory."
@@ -212,7 +217,7 @@ class DiffusionGenerator(Generator, ABC):
                 share=True,
             )
 
-# %% ../../nbs/generate/01_generator.ipynb #dfb2e3b4
+# %% ../../nbs/generate/01_generator.ipynb #3a2c7c7e
 @dataclass(frozen=True)
 class Drawn:
     "The video of each trial and, if several were drawn, all of them and those with no signal."
@@ -247,8 +252,9 @@ def draw_samples(generator: Generator, prediction: Prediction, no_signal: Predic
                 generator.using(seed=(settings.seed + 1_000_003 * number) % 2**32),
                 seeded(generator.settings.seed),
             ):
-                samples.append(generator.draw(prediction, codec))
-                unsteered.append(generator.draw(no_signal, codec))
+                draw = generator.draw_another if number else generator.draw
+                samples.append(draw(prediction, codec))
+                unsteered.append(draw(no_signal, codec))
     stacked = np.stack(samples, 1)
-    best = 0 if prediction.likelihood is None else _likeliest(stacked, prediction)
+    best = 0 if prediction.likelihood is None or generator.steers_itself else _likeliest(stacked, prediction)
     return Drawn(stacked[np.arange(len(stacked)), best], stacked, np.concatenate(unsteered))

@@ -118,7 +118,7 @@ def animated(still: Tensor, coarse: Tensor) -> Tensor:
     path = (_pan(still, coarse, middle) * still.shape[-2:]).round().astype(int)
     return coarse + torch.stack([_shifted(still - coarse[middle], *place) for place in path])
 
-# %% ../../nbs/generate/05_natural.ipynb #f8200f50
+# %% ../../nbs/generate/05_natural.ipynb #551b23b3
 _MOST_PICTURES, _LONGEST_SIDE = 2000, 128
 _BETA, _MOST_NOISE, _WIDER = 200, 0.15, 1.8
 
@@ -136,6 +136,7 @@ class NaturalGenerator(Generator):
     condition = "none"
     choices: ClassVar[Mapping[str, tuple[float, ...]]] = {"strength": (0.15, 0.05), "guidance": (2.5,)}
     tuning_clips = 16
+    steers_itself = True
 
     def __init__(self, layout: Layout, settings: GeneratorSettings) -> None:
         super().__init__(layout, settings)
@@ -164,26 +165,41 @@ class NaturalGenerator(Generator):
         other.prior.pictures, other.prior.tokens = self.prior.pictures[kept], self.prior.tokens[kept]
         return other
 
-    def draw(self, prediction: Prediction, codec: Codec) -> np.ndarray:
+    def draw_another(self, prediction: Prediction, codec: Codec) -> np.ndarray:
+        return self.draw(
+            prediction,
+            codec,
+            int(np.random.default_rng(self.settings.seed).integers(len(self.prior.pictures))),
+        )
+
+    def draw(self, prediction: Prediction, codec: Codec, borrowed: int | None = None) -> np.ndarray:
         sampler = self.settings.model_dump(include={*SamplerSettings.model_fields, "seed"} - {"samples"})
         response = torch.empty(len(prediction), 0) if prediction.response is None else prediction.response
         return in_batches(
-            _Painter(self.prior.to(device()), self.settings, prediction.likelihood),
+            _Painter(self.prior.to(device()), self.settings, prediction.likelihood, borrowed),
             torch.from_numpy(codec.frames(prediction.latents)),
             response,
             size=1,  # Steering would magnify the least difference in rounding between places in a batch.
             name="Sampling",
-            keep=content_digest(self, sampler, prediction.likelihood, device().type),
+            keep=content_digest(self, sampler, prediction.likelihood, borrowed, device().type),
         ).numpy()
 
-# %% ../../nbs/generate/05_natural.ipynb #e2ad430c
+# %% ../../nbs/generate/05_natural.ipynb #cfb8dbe0
+def _left_open(predicted: Tensor, typical: Tensor) -> Tensor:
+    "The weight of what is borrowed, from the sizes of a prediction and of a real picture."
+    return (1 - (predicted / (typical + 1e-6)) ** 2).clamp(min=0).sqrt() / 2
+
+
 class _Painter:
     "From a batch of one trial's coarse clip and response to its finished clip."
 
-    def __init__(self, prior: PatchPrior, settings: GeneratorSettings, likelihood: Any) -> None:
-        self.prior, self.settings, self.quilt = prior, settings, Quilter(prior)
+    def __init__(
+        self, prior: PatchPrior, settings: GeneratorSettings, likelihood: Any, borrowed: int | None
+    ) -> None:
+        self.prior, self.settings, self.quilt, self.borrowed = prior, settings, Quilter(prior), borrowed
         self.contrast = coarse_contrast(as_pixels(prior.pictures[:256])).quantile(0.7)
         self.scheduler, self.likelihood = make_scheduler(settings.solver, noise_schedule()), likelihood
+        self.tokens = prior.tokens.flatten(1).float()
         if likelihood is not None:
             self.likelihood = fast = deepcopy(likelihood).float().to(device())
 
@@ -192,23 +208,31 @@ class _Painter:
                 return [(0, in_batches(lambda batch: fast.summarise(as_pixels(batch)), stills).numpy())]
 
             summaries = cached([content_digest("summaries", 1, likelihood, prior.pictures)], summarise)
-            self.summaries, self.tokens = (
-                torch.from_numpy(summaries[0]).to(device()),
-                prior.tokens.flatten(1).float(),
-            )
+            self.summaries = torch.from_numpy(summaries[0]).to(device())
+            # The encoding model saw the stimuli sharper, and moving. Centring takes off what that adds.
+            self.centre = self.summaries.mean(0)
+
+    def _layout(self, picture: Tensor) -> Tensor:
+        if self.borrowed is not None:
+            other = blurred(as_pixels(self.prior.pictures[self.borrowed]) - picture, 4)
+            picture = picture + _left_open(coarse_contrast(picture), self.contrast) * other
+        return with_contrast(picture, self.contrast)[None]
 
     def _steering(self, layout: Tensor, response: Tensor) -> Steering | None:
-        if self.likelihood is None or not self.settings.guidance:
+        likelihood, decoded = self.likelihood, torch.zeros_like(self.tokens[:1])
+        if not self.settings.guidance or (likelihood is None and self.borrowed is None):
             return None
-        # The encoding model saw the stimuli sharper, and moving. Centring takes off what that difference adds.
-        centre = self.summaries.mean(0)
-        decoded = self.likelihood.mixture(response, _WIDER * (self.summaries - centre)) @ self.tokens
+        if likelihood is not None:
+            decoded = likelihood.mixture(response, _WIDER * (self.summaries - self.centre)) @ self.tokens
+        if self.borrowed is not None:
+            other = self.tokens[self.borrowed]
+            decoded = decoded + _left_open(decoded.norm(), other.norm()) * other
 
         def fit(picture: Tensor, whole: bool) -> Tensor:
             total = _BETA * F.cosine_similarity(self.prior.features(picture).flatten(1), decoded)
-            if whole:
-                total = total + self.likelihood.scores(
-                    response, self.likelihood.summarise(picture[:, None]) - centre
+            if whole and likelihood is not None:
+                total = total + likelihood.scores(
+                    response, likelihood.summarise(picture[:, None]) - self.centre
                 )
             return total
 
@@ -217,7 +241,7 @@ class _Painter:
     def __call__(self, clip: Tensor, response: Tensor) -> Tensor:
         full, size = as_pixels(clip[0]), self.prior.pictures.shape[1:3]
         coarse = resized(full, *size)
-        layout = with_contrast(coarse[(len(coarse) - 1) // 2], self.contrast)[None]
+        layout = self._layout(coarse[(len(coarse) - 1) // 2])
         still = guided_sample(
             lambda noisy, *_: self.quilt(noisy[0])[None],
             self.scheduler,
