@@ -82,7 +82,7 @@ def _idle_by_settings(settings: Settings) -> Iterator[_Rule]:
         yield encoder != "mlp", "mlp_widths", f"encoder = {encoder}"
         yield encoder not in BACKBONES, _OF_FOUNDATION, f"encoder = {encoder}"
 
-# %% ../nbs/02_unused.ipynb #02d2654a
+# %% ../nbs/02_unused.ipynb #2629f8a1
 _OF_SENSORS = (
     "channels exclude_channels skip_bad_spans reference notch "
     "highpass lowpass power_lowpass before after resample baseline"
@@ -92,7 +92,7 @@ _OF_RUNS = "delay detrend confounds tr"
 _OF_STIMULI = " ".join(TargetSettings.model_fields.keys() - SharedSettings.model_fields.keys())
 
 
-def _idle_by_study(trials: Trials, settings: Settings) -> Iterator[_Rule]:
+def _idle_by_study(trials: Trials) -> Iterator[_Rule]:
     over_time, holds = trials.kind.over_time, f"the study holds {trials.kind.title}"
     yield from ((True, key, reason) for key, reason in trials.idle.items())
     yield over_time, f"{_OF_RUNS} volumes mask voxels", holds
@@ -102,23 +102,30 @@ def _idle_by_study(trials: Trials, settings: Settings) -> Iterator[_Rule]:
         f"{_OF_RUNS} volumes",
         "these are ready trials",
     )
+
+
+def _idle_without_stimuli(trials: Trials, settings: Settings) -> Iterator[_Rule]:
     if not (trials.whole_table.stimulus != "").any():
         of_videos = f"generator fps modules {_OF_STIMULI} {_OF_GENERATOR} {_OF_MINDCINE} video_autoencoder"
         of_judges = (
             "frame_classifier video_classifier classifier_frames clip_judge inception_judge alexnet_judge"
         )
         yield True, f"{of_videos} {of_judges}", "the study has no stimuli, so no video is made"
-        learns_imagery = not over_time and (trials.whole_table.condition == "imagined").any()
+        learns_imagery = not trials.kind.over_time and (trials.whole_table.condition == "imagined").any()
         idle = not (learns_imagery or own_parts(settings))
         yield idle, f"{_OF_TRAINING} embedding", "the study has no stimuli, so no network is trained"
 
 
-def idle_settings(settings: Settings, trials: Trials | None = None) -> dict[str, str]:
-    "The reason for each setting that does nothing under `settings`, for `trials` if they are given."
-    rules = [*_idle_by_settings(settings), *(_idle_by_study(trials, settings) if trials else ())]
+def _reasons(*rules: _Rule) -> dict[str, str]:
     return {key: reason for holds, keys, reason in rules if holds for key in keys.split()}
 
-# %% ../nbs/02_unused.ipynb #e0882fcd
+
+def idle_settings(settings: Settings, trials: Trials | None = None) -> dict[str, str]:
+    "The reason for each setting that does nothing under `settings`, for `trials` if they are given."
+    of_study = (*_idle_by_study(trials), *_idle_without_stimuli(trials, settings)) if trials else ()
+    return _reasons(*_idle_by_settings(settings), *of_study)
+
+# %% ../nbs/02_unused.ipynb #ca899757
 def refuse_idle(asked: Mapping[str, Any], settings: Settings, idle: Mapping[str, str]) -> None:
     "Refuse each of the values `asked` for that is `idle`, unless it is the preset's own or switches something off."
     usual = resolve_settings({"preset": settings.preset})
@@ -145,6 +152,6 @@ def require_used(trials: Trials, overrides: Mapping[str, Any]) -> None:
             preset,
             {"decoder": trials.of_study.get("decoder") or trials.kind.default_decoder},
         )
-        used = set(filed) - idle_settings(alone, trials).keys()
+        used = set(filed) - _reasons(*_idle_by_settings(alone), *_idle_by_study(trials)).keys()
         idle = {key: reason for key, reason in idle.items() if key not in used}
     refuse_idle(asked, settings, idle)

@@ -92,7 +92,7 @@ def unchanged(table):
         (unchanged, "modality=fmri", "modality must agree"),
         (last_cell("stimulus", "gone.mp4"), "seed=0", "row 91: there is no stimulus"),
         (last_cell("stimulus_onset", "900"), "seed=0", "block5.mp4 ends at 36.000 s"),
-        (last_cell("recording", "block1.mp4"), "seed=0", "cannot be read as a continuous EEG"),
+        (last_cell("recording", "block1.mp4"), "seed=0", "block1.mp4 is in a format that is not read"),
         (last_cell("onset", "47750"), "seed=0", "not milliseconds"),
         (last_cell("duration", "1"), "seed=0", "row 91: duration is 1 s"),
         (last_cell("split", "train"), "seed=0", "'block5' lies on both sides"),

@@ -90,7 +90,7 @@ def test_the_page_in_a_browser(swept):
         assert page.locator("img:not([src^='data:'])").count() == 0
         page.get_by_text("Each run's report").click()
         page.get_by_text(f"Full, subject {ESCAPE}").click()
-        expect(page.locator("video")).to_have_count(6)
+        expect(page.locator("video")).to_have_count(6 + 4 + 4)  # At random, the best and the worst.
 
 
 def test_a_folder_of_other_runs_is_refused(swept, invoke):
