@@ -167,11 +167,14 @@ def _learn_stimuli(
     layout = with_retrieval(layout, "features" in names and are_varied(clips))
     return layout, dict(codec=codec, autoencoder=autoencoder, bases=bases), targets
 
-# %% ../nbs/03_fitting.ipynb #00929183
+# %% ../nbs/03_fitting.ipynb #99ae942a
 def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str, Tensor]:
     goals = {
         "label": torch.tensor(pd.Index(model.classes).get_indexer(trials.table.label)),
-        "subject": torch.tensor(pd.Index(model.layout.subjects).get_indexer(trials.table.subject)),
+        # A model of patterns has one nameless subject, whatever the table calls them.
+        "subject": torch.tensor(pd.Index(model.layout.subjects).get_indexer(trials.table.subject)).clamp(
+            min=0
+        ),
     }
     if targets is not None:
         clips = model.clips(trials)
