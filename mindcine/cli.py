@@ -83,7 +83,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def main() -> None:
     "Turn brain recordings into video, and measure how much of it came from the brain."
 
-# %% ../nbs/07_cli.ipynb #f434f14f
+# %% ../nbs/07_cli.ipynb #8ec3f8df
 @main.command("inspect")
 @click.argument("study", type=_PATH)
 @_set
@@ -158,10 +158,10 @@ def score_command(
     reconstructed: Path, truth: Path, preset: str | None, assignments: Sequence[str], as_json: bool
 ) -> None:
     "Score two folders of clips, paired by file stem."
-    from mindcine.core.settings import resolve_settings
+    from mindcine.metrics.evaluation import scoring_settings
     from mindcine.metrics.folders import score_folders
 
-    scores = score_folders(reconstructed, truth, resolve_settings(_overrides(assignments, preset)))
+    scores = score_folders(reconstructed, truth, scoring_settings({}, _overrides(assignments, preset)))
     click.echo(json.dumps(scores.as_json(), indent=1, allow_nan=False) if as_json else repr(scores))
 
 # %% ../nbs/07_cli.ipynb #2976d391

@@ -60,6 +60,10 @@ def test_score_reads_a_run_s_videos(finished_run, command):
     assert scores["pixel_r"]["value"] == scores["ssim"]["value"] == pytest.approx(1)
 
 
+def test_score_refuses_a_setting_that_is_not_of_scoring(invoke, tmp_path):
+    assert "epochs would do nothing" in invoke("score", tmp_path, tmp_path, status=2, epochs=3).stderr
+
+
 def test_help_loads_no_heavy_library():
     check = "import sys, mindcine.cli; sys.exit(bool({'torch', 'numpy', 'pandas'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
