@@ -39,7 +39,7 @@ def test_seen_and_imagined_trials_are_scored_apart(imagery, command, quick, tmp_
     report = (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert all(
         words in report
-        for words in ("shows that category", "cue word", "Simulated fMRI", "stimulus embeddings")
+        for words in ("shows that category", "cue word", "Simulated fMRI", "Predicted embeddings")
     )
 
     blind = pd.read_csv(imagery / "trials.csv").drop(columns=["label", "caption", "stimulus"])
@@ -59,7 +59,7 @@ def test_the_test_rows_play_no_part_in_fitting(imagery, quick):
     studies = [mindcine.load(imagery / name) for name in ("trials.csv", "changed.csv")]
     videos = [mindcine.FluxBrain(**quick).fit(trials.train).reconstruct(trials.test) for trials in studies]
     assert np.array_equal(*videos)
-    with pytest.raises(mindcine.InputError, match="FluxBrain for fMRI"):
+    with pytest.raises(mindcine.InputError, match=r"Use mindcine\.FluxBrain"):
         mindcine.MindCine(**quick).fit(studies[0].train)
 
 
@@ -96,7 +96,7 @@ def write_betas(folder, trials, voxels):
     return patterns, pd.DataFrame(rows).assign(group=np.arange(trials) * 5 // trials)
 
 
-def test_nifti_betas_with_broken_voxels_and_another_mask(quick, tmp_path):
+def test_nifti_betas_with_broken_voxels_and_another_mask(tmp_path):
     patterns, table = write_betas(tmp_path, 100, 400)
     patterns[:, 0], patterns[:, 1], patterns[7, 2] = np.nan, 3, np.inf
     nibabel.Nifti1Image(patterns.T.reshape(10, 10, 4, -1), np.eye(4)).to_filename(tmp_path / "betas.nii")
@@ -105,7 +105,9 @@ def test_nifti_betas_with_broken_voxels_and_another_mask(quick, tmp_path):
         nibabel.Nifti1Image(inside.astype(np.uint8), np.eye(4)).to_filename(tmp_path / f"{name}.nii")
     table.assign(recording="betas.nii", subject="01").to_csv(tmp_path / "trials.csv", index=False)
 
-    scores = mindcine.run(tmp_path, tmp_path / "run", mask="mask.nii", **quick | dict(generator="none"))
+    scores = mindcine.run(
+        tmp_path, tmp_path / "run", mask="mask.nii", preset="light", size="24x16", epochs=8, generator="none"
+    )
     assert np.load(tmp_path / "run/reconstructions.npy").shape == (20, 1, 16, 24, 3)
     assert scores["pixel_r"].value > 0.9 and scores["label_accuracy"].value > 0.9
     with pytest.raises(mindcine.InputError, match="another mask"):

@@ -67,7 +67,7 @@ class Estimator(nn.Module):
                 value if value.ndim else None if value.item() == "None" else value.item()
             )
 
-# %% ../../nbs/decoders/06_estimators.ipynb #417621f9
+# %% ../../nbs/decoders/06_estimators.ipynb #776c7e28
 class EstimatorDecoder(Decoder):
     def __init__(
         self, layout: Layout, settings: DecoderSettings, regressor: Any, classifier: Any, flat: bool
@@ -96,7 +96,7 @@ class EstimatorDecoder(Decoder):
                 (goals[name], goals[name] >= 0) if name == "label" else (goals[name].flatten(1), True)
             )
             for subject, part in enumerate(parts):
-                rows = usable & ((goals["subject"] == subject) | (len(parts) == 1))
+                rows = usable & (goals["subject"] == subject)
                 part.estimator.fit(part.rows(signals[rows]), goal[rows].numpy())
         for name in set(self.targets) - set(self.fitted):
             setattr(self.by_class, name, class_means(goals[name], goals["label"], self.layout.classes))

@@ -207,7 +207,7 @@ class Ensemble(Fitted):
     def used(self) -> list[Classifier]:
         return [part for part, weight in zip(self.classifiers, self.weights.tolist(), strict=False) if weight]
 
-# %% ../../nbs/decoders/05_labels.ipynb #3853a5d0
+# %% ../../nbs/decoders/05_labels.ipynb #b8b1d4c7
 _ENOUGH_HELD_OUT = 2000  # Trials of each subject. More folds would take longer, and change no weight.
 
 
@@ -221,8 +221,7 @@ class Rows:
     folds: Sequence[Fold]
 
     def of(self, subject: int) -> np.ndarray:
-        # A model of patterns has one nameless subject, so the table's name for them is numbered -1.
-        return np.flatnonzero(self.goals["subject"].clamp(min=0) == subject)
+        return np.flatnonzero(self.goals["subject"] == subject)
 
     def enough_folds(self) -> Sequence[Fold]:
         fewest = int(self.goals["subject"].unique(return_counts=True)[1].min())
