@@ -9,6 +9,7 @@ from threading import Thread
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from fastcore.nbio import read_nb
 from nbdev.config import nbpath2html
 from playwright.sync_api import sync_playwright
 
@@ -144,6 +145,16 @@ def test_videos_play_unless_they_flash(page, home):
 
     page.goto(home + "tutorials/first_video.html")
     assert set(of_each(page, "video", "it.autoplay")) == {False}
+
+
+def test_every_described_picture_is_stored():
+    unrun = {
+        path.name
+        for path in NOTEBOOKS.rglob("*.ipynb")
+        for cell in read_nb(path).cells
+        if cell.cell_type == "code" and "#| fig-alt:" in cell.source and not cell.outputs
+    }
+    assert not unrun, "Run these notebooks, and save them."
 
 
 def test_no_two_pages_share_a_title():
