@@ -289,7 +289,7 @@ def clean_sensors(trials: "Trials", window: Window, settings: Settings) -> tuple
     excess = clip(signals, np.array(window.limits)) if window.limits else 0
     return signals, severity(np.maximum(excess, _BRIDGED * bridged))
 
-# %% ../../nbs/recordings/10_sensors.ipynb #e4983793
+# %% ../../nbs/recordings/10_sensors.ipynb #453b2a3e
 def screen_sensors(
     trials: "Trials", window: Window, settings: Settings, fixed: bool
 ) -> tuple[Window, np.ndarray, np.ndarray]:
@@ -313,6 +313,8 @@ def screen_sensors(
         spread = _survey(trials, *next(trials.by_recording())[::2], fewer["channels"])[1]
         window = window.model_copy(update=fewer | {"noisy": left_out, "spread": spread})
         return screen_sensors(trials, window, settings, fixed=True)
+    for rows in trials.table.groupby("subject").indices.values():
+        excess[np.ix_(rows, noisy_channels(excess[rows]) & ~noisy)] = 0
     clip(signals, widest := limits.max(0))
     return window.model_copy(update={"limits": tuple(widest.tolist())}), signals, severity(excess)
 
