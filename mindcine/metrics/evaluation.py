@@ -334,13 +334,24 @@ def _disown(result: Scores, trained_on: int) -> None:
     for each in (result, *result.subjects.values()):
         each.verdict = Verdict(None, None, text)
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #cd993df4
+# %% ../../nbs/metrics/09_evaluation.ipynb #b44b7a66
+def _finished_alike(parts: Sequence[Tested]) -> list[Tested]:
+    "Where only some folds chose a generator, the coarse videos of the others are their finished ones."
+    methods = [{"": part.videos, **part.baselines} for part in parts]
+    sampled = {name for own in methods for name, videos in own.items() if videos.coarse is not None}
+    for own in methods:
+        for name in [name for name in sampled & own.keys() if own[name].coarse is None]:
+            own[name] = replace(own[name], coarse=own[name].frames)
+    return [Tested(part.trials, own.pop(""), own) for part, own in zip(parts, methods, strict=True)]
+
+
 def evaluate_together(
     parts: Sequence[Tested],  # One for each fold.
     settings: Settings,  # For the judges, and `extra_controls`.
     quick: bool = False,  # Leave out the judges and the baselines from training clips. The verdict is the same.
 ) -> Scores:
     "The pooled scores of all folds, with each subject's."
+    parts = _finished_alike(parts)
     names = pd.Index(pd.concat([part.trials.table.label for part in parts]).unique())
     candidates, shared = _candidates(parts)
     folds = [_Fold(part, names, own, shared) for part, own in zip(parts, candidates, strict=True)]
