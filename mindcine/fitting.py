@@ -167,7 +167,7 @@ def _learn_stimuli(
     layout = with_retrieval(layout, "features" in names and are_varied(clips))
     return layout, dict(codec=codec, autoencoder=autoencoder, bases=bases), targets
 
-# %% ../nbs/03_fitting.ipynb #99ae942a
+# %% ../nbs/03_fitting.ipynb #2b3d217a
 def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str, Tensor]:
     goals = {
         "label": torch.tensor(pd.Index(model.classes).get_indexer(trials.table.label)),
@@ -215,10 +215,11 @@ def _train_decoders(
                 _goals(model, imagined, None),
                 imagined.tuning_folds(model.settings),
             )
+        same_bands = trained and trained.layout.window.wide_bandwidth == model.layout.window.wide_bandwidth
         model.labeller.fit(
             Rows(training.signals, wide_of(model, seen, fitted=False), goals, folds),
             rows,
-            trained.labeller if trained else None,
+            trained.labeller if trained and same_bands else None,
         )
     if model.imagery is not None:
         goals = _goals(model, imagined, None) | {
@@ -300,12 +301,23 @@ def fit(
     fit_decoder(self, trials)()
     return self
 
-# %% ../nbs/03_fitting.ipynb #1b298fb9
+# %% ../nbs/03_fitting.ipynb #5db2dd36
+def _window_to_adapt(window: Window, trials: Trials) -> Window:
+    "`window` without the high bands that these recordings are too slow to hold."
+    if not trials.kind.over_time:  # They are refused with the other rows that do not fit.
+        return window
+    reach = min(recording.info["sfreq"] for _, recording, _ in trials.by_recording()) / 2
+    if reach >= window.wide_bandwidth:
+        return window
+    return window.model_copy(update={"wide_bandwidth": reach if reach > window.bandwidth else 0})
+
+
 def _refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: bool = False) -> AnyModel:
     other = copy(model)
     other.seconds = {}
     with timed(other.seconds, "prepare"):
-        training = _admit(other, trials, settings, model.layout.window if adapting else None)
+        window = _window_to_adapt(model.layout.window, trials) if adapting else None
+        training = _admit(other, trials, settings, window)
         sizes = _sizes_of_rows(training) | (
             {"aligned": True} if adapting else {"labeller": labeller_for(settings, len(model.classes))}
         )

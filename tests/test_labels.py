@@ -80,6 +80,16 @@ def test_a_new_subject_borrows_from_the_others():
     assert accuracy(model.adapt(new.train), new.test) > accuracy(alone, new.test) + 0.1
 
 
+def test_a_new_subject_may_be_recorded_too_slowly_for_the_high_bands(tmp_path):
+    model = mindcine.MindCine("light").fit(loaded(recorded(90, 0.3)).train)
+    volts, table = recorded(90, 0.3, rows=1)
+    table = table.assign(subject="new", split=np.where(table.group == 5, "test", "train"))
+    slower = mne.filter.resample(volts, down=2, verbose="error")
+    new = mindcine.load(slower, table=table, sampling_rate=100, channel_names=CAP.ch_names)
+    model.adapt(new.train).save(tmp_path / "model")
+    assert accuracy(mindcine.load_model(tmp_path / "model"), new.test) > 0.7
+
+
 @pytest.fixture
 def pictures(tmp_path):
     """Red, green and blue, by label."""
