@@ -18,7 +18,7 @@ from scipy.cluster.hierarchy import fclusterdata
 
 from ..data.trials import Trials
 
-# %% ../../nbs/metrics/02_design.ipynb #92b9ba2c
+# %% ../../nbs/metrics/02_design.ipynb #9750148f
 class _Order:
     "A sequence that some strata share: every trial that any of them has, and the number of its unit."
 
@@ -41,14 +41,18 @@ class _Order:
         return numbers[units]
 
 
+def _shuffled(kinds: np.ndarray, units: np.ndarray) -> np.ndarray:
+    "`(20, trials)`: `kinds`, with their units in random orders."
+    return kinds[np.random.default_rng(0).random((20, units.max() + 1))[:, units].argsort(kind="stable")]
+
+
 def _find_order(kinds: np.ndarray, units: np.ndarray, orders: Sequence[_Order]) -> int | None:
     known = [order.kinds.tolist() for order in orders]
     if kinds.tolist() in known:
         return known.index(kinds.tolist())
     if not known:
         return None
-    shuffled = kinds[np.random.default_rng(0).random((20, units.max() + 1))[:, units].argsort(kind="stable")]
-    common = cdist([kinds.tolist(), *shuffled.tolist()], known, scorer=LCSseq.similarity)
+    common = cdist([kinds.tolist(), *_shuffled(kinds, units).tolist()], known, scorer=LCSseq.similarity)
     by_chance = common[1:].max(1)
     shared = common[0].max() > by_chance.mean() + 3 * max(by_chance.std(), 0.3)
     return int(common[0].argmax()) if shared else None
@@ -148,7 +152,7 @@ class Design:
         shape = (self.permutations, self.unit.max() + 1)
         return 2 * np.random.default_rng(0).integers(2, size=shape, dtype=np.int8).astype(np.float32) - 1
 
-# %% ../../nbs/metrics/02_design.ipynb #caa2d2e9
+# %% ../../nbs/metrics/02_design.ipynb #357f4070
 _FEWEST_BLOCKS = 7
 
 
@@ -189,7 +193,21 @@ def _in_blocks(rows: pd.DataFrame, looks: Sequence[np.ndarray]) -> np.ndarray | 
             if len(starts) < 2 or np.vecdot(last[starts[1:] - 1], first[starts[1:]]).mean() > threshold:
                 return None
             units = np.searchsorted(starts, units, "right") - 1
-    return units
+    return _joined(rows.kind.to_numpy(), units)
+
+# %% ../../nbs/metrics/02_design.ipynb #7bb2bcd3
+def _joined(kinds: np.ndarray, units: np.ndarray) -> np.ndarray:
+    "`units`, joined into blocks if their kinds come back sooner than they do in a random order."
+    if (count := units.max() + 1) < 8:
+        return units
+    orders = np.vstack([kinds, _shuffled(kinds, units)])
+    lags = np.unique(np.linspace(1, min(max(8, 4 * len(units) / count), len(units) / 2), 8).astype(int))
+    near, *by_chance = np.mean([(orders[:, lag:] == orders[:, :-lag]).mean(1) for lag in lags], 0)
+    if near <= max(1.1 * np.mean(by_chance), np.mean(by_chance) + 3 * np.std(by_chance), 0.1):
+        return units
+    one_hot = pd.get_dummies(kinds).to_numpy(np.float32)
+    starts = _block_starts(one_hot, (near + np.square(one_hot.mean(0)).sum()) / 2)
+    return np.searchsorted(np.unique(units[starts]), units, "right") - 1
 
 # %% ../../nbs/metrics/02_design.ipynb #0dfa2782
 def codes(table: pd.DataFrame, *columns: str) -> np.ndarray:
