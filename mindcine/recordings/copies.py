@@ -169,7 +169,7 @@ def copied_samples(trials: "Trials") -> pd.DataFrame:
             copies += [best] if (agreement > 0.995).sum() >= (2 if len(channels) > 2 else 3) else []
     return pd.concat(copies)
 
-# %% ../../nbs/recordings/12_copies.ipynb #e7243f7b
+# %% ../../nbs/recordings/12_copies.ipynb #9b1b3b07
 def _same_patterns(first: np.ndarray, second: np.ndarray) -> bool:
     first, second = (_unit((values - values.mean(0)).T) for values in (first, second))
     return bool(np.median((first * second).sum(1)) > 0.998)
@@ -193,7 +193,12 @@ def _twins(values: np.ndarray, owners: pd.DataFrame) -> pd.DataFrame:
     rows = pd.Series(np.flatnonzero(telling))
     alike = rows.groupby(pd.factorize(np.array([row.tobytes() for row in values[telling]], object))[0])
     pairs = pd.DataFrame({"a": alike.transform("first"), "b": rows})[alike.transform("size") <= _RIVAL]
-    return _described(pairs[pairs.a != pairs.b], owners)
+    pairs = pairs[pairs.a != pairs.b]
+    # Firing rates and other scaled counts take few values, so two trials can agree in all of them by chance.
+    some = pairs.a.iloc[:: 1 + len(pairs) // 256].unique()
+    log_chance = np.array([np.log(((values == values[a]).sum(0) - 1.5) / len(values)).sum() for a in some])
+    pairs = pairs[pairs.a.isin(some[log_chance + 2 * np.log(1 + len(values)) < np.log(1e-4)])]
+    return _described(pairs, owners)
 
 
 def _identical(trials: "Trials", channels: Sequence[str]) -> pd.DataFrame:
