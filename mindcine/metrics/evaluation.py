@@ -243,7 +243,7 @@ def _result(
         result.baselines[name], result.differences[name] = other, differences(sample, ours, other)
     return result
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #2b4ecb2a
+# %% ../../nbs/metrics/09_evaluation.ipynb #2ef84792
 def _candidates(parts: Sequence[Tested]) -> tuple[list[tuple[Clips, np.ndarray] | None], bool]:
     "Each fold's clips and which of them its trials showed, and whether the folds must share them."
     shown = [part.trials[part.trials.shown & bool(part.videos.frames.size)] for part in parts]
@@ -252,11 +252,12 @@ def _candidates(parts: Sequence[Tested]) -> tuple[list[tuple[Clips, np.ndarray] 
         for trials, part in zip(shown, parts, strict=True)
     ]
     labelled = len({label for part in parts for label in part.trials.table.label} - {""}) > 1
-    kinds = [
-        part.trials.table.label.nunique() if labelled else len(own or ())
-        for part, own in zip(parts, clips, strict=True)
+    tables = [
+        part.trials.table if labelled else trials.table.assign(label=own.of_trial if own else 0)
+        for part, trials, own in zip(parts, shown, clips, strict=True)
     ]
-    if not (shared := len(parts) > 1 and max(kinds) < 2) or not any(clips):
+    mixed = any((table.groupby("subject").label.nunique() > 1).any() for table in tables)
+    if not (shared := len(parts) > 1 and not mixed) or not any(clips):
         return [(own, own.of_trial) if own else None for own in clips], shared
     table = pd.concat([trials.table for trials in shown], ignore_index=True)
     together = _clips_like(replace(shown[0], table=table), parts[0].videos)
