@@ -59,7 +59,7 @@ def plot_time_course(found: OverTime) -> Figure:
         add_legend(figure)
     return figure
 
-# %% ../../nbs/report/06_map_plots.ipynb #0e9e301e
+# %% ../../nbs/report/06_map_plots.ipynb #fc6f1b5e
 def scalp_positions(recording: Recording, channels: Sequence[str]) -> mne.Info | None:
     "An `Info` with a position for each of `channels`, if there are at least four and all can be placed."
     by_name = sites_of(recording, channels) == tuple(channels)
@@ -87,7 +87,10 @@ def sensor_sets(recording: Recording, channels: Sequence[str]) -> dict[str, tupl
         if kind in ("mag", "grad"):
             info = mne.pick_info(recording.info, list(map(recording.ch_names.index, names)), verbose="error")
             info["bads"], places = [], np.array([channel["loc"][:3] for channel in info["chs"]])
-            info = info if np.isfinite(places).all() and len(np.unique(places, axis=0)) >= 4 else None
+            # MNE maps magnetometers that each have a place of their own, and gradiometers in Neuromag's pairs.
+            sites, paired = len(np.unique(places, axis=0)), pd.Series(names).str.fullmatch(r"MEG ?\d{3}[23]")
+            fits = sites == len(names) if kind == "mag" else paired.all()
+            info = info if fits and np.isfinite(places).all() and sites >= 4 else None
         elif kind not in ("ecog", "seeg", "dbs"):
             info = scalp_positions(recording, names)
         if info is not None:
