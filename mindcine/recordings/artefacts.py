@@ -86,11 +86,11 @@ def pattern_severity(signals: np.ndarray) -> np.ndarray:
     usual = np.quantile(distances, 0.75)
     return distances / (5 * usual) if usual else np.zeros(len(signals))
 
-# %% ../../nbs/recordings/08_artefacts.ipynb #b8daaf34
+# %% ../../nbs/recordings/08_artefacts.ipynb #3bc23973
 def trials_to_leave_out(severities: np.ndarray, table: pd.DataFrame, least: int) -> np.ndarray:
     "Which rows of `table` are not fitted. Each subject keeps at `least` so many."
     rows = table[["subject", "label"]].assign(severity=severities, spoilt=severities > 1)
     by_subject, by_class = rows.groupby("subject").severity, rows.groupby("label").spoilt
     among_best = by_subject.rank(method="first") <= np.maximum(by_subject.transform("size") / 2, least)
-    as_its_class = (by_class.transform("mean") > 0.5) & (rows.label != "")
+    as_its_class = (by_class.transform("mean") > 0.5) & (by_class.transform("sum") > 1) & (rows.label != "")
     return (rows.spoilt & ~among_best & ~as_its_class).to_numpy()
