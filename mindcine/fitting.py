@@ -301,7 +301,7 @@ def fit(
     fit_decoder(self, trials)()
     return self
 
-# %% ../nbs/03_fitting.ipynb #5db2dd36
+# %% ../nbs/03_fitting.ipynb #b2183670
 def _window_to_adapt(window: Window, trials: Trials) -> Window:
     "`window` without the high bands that these recordings are too slow to hold."
     if not trials.kind.over_time:  # They are refused with the other rows that do not fit.
@@ -330,6 +330,14 @@ def _refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: boo
         targets = other.targets(training.seen) if other.layout.frames else None
     with timed(other.seconds, "train"):
         _train_decoders(other, training, targets, model if adapting else None)
+        if (
+            targets
+            and len({each.semantic_part(targets.distinct).condition is None for each in (model, other)}) > 1
+        ):
+            # One reads its confidence from the condition, and the other from the latents.
+            other.means = parts_of(other)._modules["means"] = ClassMeans()
+            labels = training.seen.table.label.iloc[targets.first].tolist()
+            other.means.fit(other.semantic_part(targets.distinct), labels)
     return other
 
 
