@@ -140,7 +140,7 @@ class Sample:
             found["label_auc"] = _on_all_rows(_area_under_curve(self.comparison(odds, rows)), rows)
         return found
 
-# %% ../../nbs/metrics/08_samples.ipynb #fa8fd5bc
+# %% ../../nbs/metrics/08_samples.ipynb #cb804ef4
 _MAIN = ("label_accuracy", "imagined_label_accuracy", "retrieval_top1", "identification", "pixel_r")
 _NOTHING = Verdict(
     None, None, "Cannot tell: the test trials have no stimuli, and no labels that occur in training."
@@ -157,7 +157,11 @@ def _applying(sample: Sample, sheet: Sheet, *names: str) -> list[tuple[str, Pair
 
 
 def _headline(sample: Sample, sheet: Sheet, ridge: Sheet) -> Headline | None:
-    for name, pairs in _applying(sample, sheet, *_MAIN):
+    def has_one_class(entry: tuple[str, Pairs]) -> bool:
+        "Such an accuracy is at chance whatever the decoder does, so any other score says more."
+        return entry[1].of == "class" and sample.table["class"][entry[1].rows & sample.rows].nunique() < 2
+
+    for name, pairs in sorted(_applying(sample, sheet, *_MAIN), key=has_one_class):
         ours, *theirs = (
             sample.score(name, each) for _, each in [(name, pairs), *_applying(sample, ridge, name)]
         )
