@@ -53,14 +53,20 @@ def _training_trials(trials: Trials) -> Trials:
     study = replace(trials, table=trials.whole_table, averaged=False)
     return study[~study.table.group.isin(trials.table.group)]
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #5ab9db0c
+# %% ../../nbs/metrics/09_evaluation.ipynb #626a8e77
 class _Fold:
     "What is known of one fold's test trials. `candidates` are clips, with the number of each shown trial's."
 
     def __init__(
-        self, part: Tested, names: pd.Index, candidates: tuple[Clips, np.ndarray] | None, shared: bool
+        self,
+        part: Tested,
+        names: pd.Index,
+        candidates: tuple[Clips, np.ndarray] | None,
+        shared: bool,
+        any_seen: bool,
     ) -> None:
         self.shared = shared  # Whether all folds have these candidates.
+        self.any_seen = any_seen  # Whether any fold scores the label of a seen trial.
         self.part, self.names, self.training = part, names, _training_trials(part.trials)
         self.rows = part.trials.shown & (candidates is not None)
         self.scorer: Scorer | None = None
@@ -94,7 +100,9 @@ class _Fold:
     def labels(self, labels: Sequence[str] | None, videos: Videos, probabilities: np.ndarray | None) -> Sheet:
         if labels is None:
             return dict.fromkeys(["label_accuracy", "label_auc"], "The videos come with no predicted labels.")
-        return label_sheet(labels, probabilities, videos.classes, self.part.trials.table, self.names)
+        return label_sheet(
+            labels, probabilities, videos.classes, self.part.trials.table, self.names, self.any_seen
+        )
 
     def fit(self, videos: Videos) -> np.ndarray | str:
         "How well each candidate fits each shown trial, or why that is not known."
@@ -335,7 +343,7 @@ def _disown(result: Scores, trained_on: int) -> None:
     for each in (result, *result.subjects.values()):
         each.verdict = Verdict(None, None, text)
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #b44b7a66
+# %% ../../nbs/metrics/09_evaluation.ipynb #af5de071
 def _finished_alike(parts: Sequence[Tested]) -> list[Tested]:
     "Where only some folds chose a generator, the coarse videos of the others are their finished ones."
     methods = [{"": part.videos, **part.baselines} for part in parts]
@@ -355,7 +363,11 @@ def evaluate_together(
     parts = _finished_alike(parts)
     names = pd.Index(pd.concat([part.trials.table.label for part in parts]).unique())
     candidates, shared = _candidates(parts)
-    folds = [_Fold(part, names, own, shared) for part, own in zip(parts, candidates, strict=True)]
+    any_seen = any(
+        (part.trials.table.label.isin(part.videos.classes) & (part.trials.table.condition == "seen")).any()
+        for part in parts
+    )
+    folds = [_Fold(part, names, own, shared, any_seen) for part, own in zip(parts, candidates, strict=True)]
     judges = {} if quick else _judges_of(folds, settings)
     sheets = [_sheets_of(fold, judges, settings.extra_controls, quick) for fold in folds]
 

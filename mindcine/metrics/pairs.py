@@ -206,17 +206,18 @@ class Scorer:
         sheet["pixcorr"] = Pairs(pixcorr(clips, self.stimuli))
         return rows_of(sheet, of_trial, self.rows) | {"ssim_grey": self._sampled(ssim_grey, clips, of_trial)}
 
-# %% ../../nbs/metrics/07_pairs.ipynb #42ef9a17
+# %% ../../nbs/metrics/07_pairs.ipynb #4b92bcd0
 def label_sheet(
     labels: Sequence[str],  # Predicted for each row of `table`,
     probabilities: np.ndarray | None,
     classes: Sequence[str],  # from among these.
     table: pd.DataFrame,
     names: pd.Index,  # The labels of the test trials of all folds.
+    any_seen: bool = False,  # Whether any fold scores the label of a seen trial.
 ) -> Sheet:
     "The scores of predicted labels."
     known, imagined = table.label.isin(classes).to_numpy(), (table.condition == "imagined").to_numpy()
-    seen = ~imagined if (known & ~imagined).any() else np.full(len(table), True)
+    seen = ~imagined if any_seen or (known & ~imagined).any() else np.full(len(table), True)
     of_trial, predicted = pd.factorize(np.array(labels))
     named = seen & (table.label != "").to_numpy()
     # A trial with no label is never scored, so the column for "" may hold anything.
