@@ -122,6 +122,17 @@ def test_imagined_eeg_borrows_from_seen_trials_and_shows_its_class(pictures):
     assert np.allclose(videos.frames.mean((1, 2, 3)) / 255, videos.probabilities, atol=0.03)
 
 
+def test_a_subject_with_few_imagined_trials_is_decoded_from_their_seen_ones(caplog):
+    parts = []
+    for seed, imagined in enumerate([np.arange(90) % 3 == 0, np.isin(np.arange(90), [1, 2, 3, 80, 81])]):
+        volts, table = recorded(90, 0.3, seed=seed)
+        parts.append((volts, table.assign(condition=np.where(imagined, "imagined", "seen"))))
+    trials = loaded(*parts)
+    model = mindcine.MindCine("light").fit(trials.train)
+    assert "3 imagined training trials of subject s1 are too few" in caplog.text and model.layout.imagery
+    assert accuracy(model, trials.test[trials.test.table.condition == "imagined"]) > 0.8
+
+
 @pytest.mark.slow
 def test_labels_do_not_depend_on_the_generator(original_study):
     trials = mindcine.load(original_study)

@@ -294,7 +294,7 @@ class Trials:
         "The first recording's samples per second."
         return self.kind.rate(self.recordings[self.table.recording.iloc[0]], self)
 
-# %% ../../nbs/data/05_trials.ipynb #c5a6777d
+# %% ../../nbs/data/05_trials.ipynb #7dc6b935
 def _undisturbed(trials: Trials, settings: Settings) -> np.ndarray:
     table, test, seconds_after = trials.table, trials.side_of_study("test"), trials.after(settings)
     test = test[~test.table.table_row.isin(table.table_row)]
@@ -338,8 +338,10 @@ def imagined_rows(trials: Trials, classes: Sequence[str], settings: Settings) ->
         log.warning(
             f"Not training on {name_rows(unmatched)}: their imagined class has no seen training trial."
         )
-    if 0 < known.sum() < MIN_TRAINING_TRIALS:
+    enough = known.groupby(imagined.table.subject).transform("sum") >= MIN_TRAINING_TRIALS
+    for subject, count in imagined.table.subject[known & ~enough].value_counts().items():
+        whose = f" of subject {subject}" if subject else ""
         log.warning(
-            f"{known.sum()} imagined training trials are too few to learn from. Imagery is decoded as if it were seen."
+            f"{count} imagined training trials{whose} are too few to learn from. Imagery is decoded as if it were seen."
         )
-    return imagined[known & (known.sum() >= MIN_TRAINING_TRIALS)]
+    return imagined[known & enough]
