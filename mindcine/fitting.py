@@ -6,7 +6,7 @@
 __all__ = ['AnyModel', 'build', 'parts_of', 'clips', 'targets', 'trial_digests', 'wide_of', 'fit_decoder', 'fit',
            'with_new_decoder', 'adapt']
 
-# %% ../nbs/03_fitting.ipynb #fddf0590
+# %% ../nbs/03_fitting.ipynb #30466b6a
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
@@ -31,7 +31,7 @@ from .core.store import array_digest
 from .core.tensors import seeded, set_aside
 from .data.cleaning import Training, training_rows, wide_signals
 from .data.stimuli import Clips, frame_times
-from .data.trials import Trials
+from .data.trials import Trials, power_lowpass
 from .datasets.studies import STUDY_SETTINGS
 from .decoders.decoder import ClassMeans
 from .decoders.labels import Labeller, Rows, labeller_for
@@ -301,7 +301,7 @@ def fit(
     fit_decoder(self, trials)()
     return self
 
-# %% ../nbs/03_fitting.ipynb #b2183670
+# %% ../nbs/03_fitting.ipynb #0807ff22
 def _window_to_adapt(window: Window, trials: Trials) -> Window:
     "`window` without the high bands that these recordings are too slow to hold."
     if not trials.kind.over_time:  # They are refused with the other rows that do not fit.
@@ -363,7 +363,9 @@ def with_new_decoder(
             f"The setting {fixed[0]} is not one of cleaning or of the decoder. Fit a new model to change it."
         )
     refuse_idle(overrides, settings, idle_settings(settings, trials))
-    return _refitted(self, trials, settings)
+    return _refitted(
+        self, trials, settings.model_copy(update={"power_lowpass": power_lowpass(settings, overrides)})
+    )
 
 
 def adapt(

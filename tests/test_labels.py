@@ -60,6 +60,8 @@ def test_the_users_filters_bound_the_bands(frequency, settings):
     trials = loaded(recorded(180, 0.1, frequency), test=4)
     model = mindcine.MindCine("light", **settings).fit(trials.train)
     assert accuracy(model, trials.test) < 0.55 and "Hz" not in model.labeller.notes["Labels"]
+    refitted = mindcine.MindCine("light").fit(trials.train).with_new_decoder(trials.train, **settings)
+    assert refitted.layout.window == model.layout.window
 
 
 def test_without_a_signal_the_probabilities_are_near_chance():
