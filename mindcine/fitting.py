@@ -301,7 +301,7 @@ def fit(
     fit_decoder(self, trials)()
     return self
 
-# %% ../nbs/03_fitting.ipynb #0807ff22
+# %% ../nbs/03_fitting.ipynb #ab277396
 def _window_to_adapt(window: Window, trials: Trials) -> Window:
     "`window` without the high bands that these recordings are too slow to hold."
     if not trials.kind.over_time:  # They are refused with the other rows that do not fit.
@@ -327,6 +327,7 @@ def _refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: boo
             model.layout.model_copy(update=sizes),
             {name: getattr(model, name) for name in _OF_STIMULI},
         )
+        other.notes |= {heading: model.notes[heading] for heading in model.notes.keys() & {"Generator"}}
         targets = other.targets(training.seen) if other.layout.frames else None
     with timed(other.seconds, "train"):
         _train_decoders(other, training, targets, model if adapting else None)

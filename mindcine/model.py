@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CannotSave', 'save', 'Model', 'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/05_model.ipynb #166b1f6b
+# %% ../nbs/05_model.ipynb #5fd95d0f
 from copy import copy
 from dataclasses import asdict
 from pathlib import Path
@@ -29,7 +29,7 @@ from .decoders.decoder import ClassMeans, Decoder
 from .decoders.labels import Labeller
 from .decoders.retrieval import Identifier
 from .fitting import build, parts_of
-from .generate.generator import Generator
+from .generate.generator import Generator, NoGenerator
 from .models.autoencoders import VideoAutoencoder
 from mindcine.parts import (
     own_parts,
@@ -152,7 +152,7 @@ class FluxBrain(Model):
 
     over_time = False
 
-# %% ../nbs/05_model.ipynb #981eebdb
+# %% ../nbs/05_model.ipynb #0950853e
 _SAMPLING_SETTINGS = (
     *SamplerSettings.model_fields,
     "seed",
@@ -192,5 +192,6 @@ def load_model(
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
-    refuse_idle(overrides, model.settings, idle_settings(model.settings))
+    drawing = {"generator": "none"} if isinstance(model.generator, NoGenerator) else {}
+    refuse_idle(overrides, model.settings, idle_settings(model.settings.model_copy(update=drawing)))
     return model

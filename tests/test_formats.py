@@ -11,9 +11,9 @@ from mindcine.runs.reuse import reconstruct
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.mark.parametrize("kept", ["format1/eeg", "format1/fmri"])
+@pytest.mark.parametrize("kept", ["format1/eeg", "format1/fmri", "format2/eeg", "format2/patterns"])
 def test_a_saved_model_gives_the_videos_that_it_gave(kept, tmp_path):
-    """Each is a tiny model of simulated data: two subjects' EEG, and fMRI with imagery."""
+    """Each is a tiny model of simulated data. Those of format 1 have two subjects, and imagery."""
     folder = FIXTURES / kept
     videos = reconstruct(folder / "model", folder / "trials.csv", tmp_path / "again")
     expected = np.load(folder / "expected.npy").astype(int)

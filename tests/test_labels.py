@@ -124,6 +124,13 @@ def test_imagined_eeg_borrows_from_seen_trials_and_shows_its_class(pictures):
     assert np.allclose(videos.frames.mean((1, 2, 3)) / 255, videos.probabilities, atol=0.03)
 
 
+def test_a_subject_who_only_imagined_trains_nobody_s_decoder(caplog):
+    volts, table = recorded(90, 0.3, seed=1)
+    trials = loaded(recorded(90, 0.3), (volts, table.assign(condition="imagined")))
+    model = mindcine.MindCine("light").fit(trials.train)
+    assert "their subject has no seen training trial" in caplog.text and not model.layout.imagery
+
+
 def test_a_subject_with_few_imagined_trials_is_decoded_from_their_seen_ones(caplog):
     parts = []
     for seed, imagined in enumerate([np.arange(90) % 3 == 0, np.isin(np.arange(90), [1, 2, 3, 80, 81])]):

@@ -117,7 +117,7 @@ def require_no_copies(training: Trials, test: Trials) -> None:
         "It is one recording under two names or numbers, which would pass for decoding: remove one."
     )
 
-# %% ../../nbs/data/08_cleaning.ipynb #d9559c10
+# %% ../../nbs/data/08_cleaning.ipynb #d2fe2237
 class Training(NamedTuple):
     "What a decoder is fitted on."
 
@@ -154,6 +154,11 @@ def training_rows(trials: Trials, settings: Settings, window: Window | None = No
         seen, signals = seen[~left_out], signals[~left_out]
 
     imagined = imagined_rows(trials, sorted(set(seen.table.label) - {""}), settings)
+    if (strangers := ~imagined.table.subject.isin(seen.table.subject)).any():
+        log.warning(
+            f"Not training on {name_rows(imagined.table[strangers])}: their subject has no seen training trial."
+        )
+        imagined = imagined[~strangers]
     if len(imagined):
         left_out = trials_to_leave_out(
             seen.kind.clean(imagined, window, settings)[1], imagined.table, MIN_TRAINING_TRIALS
