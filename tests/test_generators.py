@@ -42,6 +42,8 @@ def test_a_perfect_prediction_is_left_alone_and_no_other_generator_is_built(stud
     choice = fit_generator(make, settings, targets, held.clips, held)
     assert built == ["none"] and choice.chosen == {"generator": "none"}
     assert "none 1.00" in choice.notes["Generator"]
+    several = settings.model_copy(update={"samples": 2})
+    assert fit_generator(make, several, targets, held.clips, held).chosen == {"generator": "light"}
 
 
 class Spoiler(DiffusionGenerator):

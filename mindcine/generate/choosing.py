@@ -103,7 +103,7 @@ def _condition_gain(predicted: Tensor, true: Tensor) -> float:
     spreads = [float((values - mean).square().mean().sqrt()) for values in (true, predicted)]
     return round(float(np.clip(spreads[0] / (spreads[1] + 1e-12), 1, _MOST_GAIN)), 2)
 
-# %% ../../nbs/generate/06_choosing.ipynb #5601424f
+# %% ../../nbs/generate/06_choosing.ipynb #651bc0f7
 _ALIKE, _ENOUGH_NEW, _LAYOUT = 0.8, 0.2, 12
 
 
@@ -154,7 +154,8 @@ def _best_kind(
         natural.study(held.clips)
         values, likeness["natural"] = _tuned(natural.without(np.setdiff1d(shown, rest)), settings, audition)
     likeness["light"] = audition.likeness(_nearest_clips(audition, targets, rest))
-    likeness["none"] = audition.likeness(held.codec.frames(audition.prediction.latents))
+    if settings.samples == 1:  # With no generator there would be nothing to sample.
+        likeness["none"] = audition.likeness(held.codec.frames(audition.prediction.latents))
     best = list(likeness)[best_option(list(likeness.values()))]
     scores = ", ".join(f"{name} {cosines.mean():.2f}" for name, cosines in likeness.items())
     reason += (
