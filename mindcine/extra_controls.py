@@ -39,7 +39,7 @@ def noise_like(signals: Tensor, count: int, seed: int) -> Tensor:
     phases[..., [0, -1]] = 0  # These two frequencies can have no phase.
     return torch.fft.irfft(spectra * torch.exp(1j * phases), signals.shape[-1])
 
-# %% ../nbs/06_extra_controls.ipynb #ccacca7c
+# %% ../nbs/06_extra_controls.ipynb #7e08163b
 _SHORTEST_PAUSE = 0.2
 
 
@@ -61,7 +61,7 @@ def _earlier(trials: Trials) -> tuple[pd.DataFrame, float]:
         onset=table.onset.mask(follows).ffill() - seconds, duration=seconds
     ).sort_index(), seconds
 
-
+# %% ../nbs/06_extra_controls.ipynb #41e809ab
 def extra_controls(model: Model, training: Trials, test: Trials) -> tuple[dict[str, Videos], dict[str, str]]:
     "Each control's videos for `test`, and the reason for any that these data do not allow."
     settings, window = model.settings, model.layout.window

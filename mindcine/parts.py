@@ -88,7 +88,7 @@ def own_parts(settings: Settings) -> dict[tuple[str, str], Any]:
     entries = {(kind, name): REGISTRIES[kind].get(name) for kind, name in names.items()}
     return {place: entry for place, entry in entries.items() if entry and entry not in _BUILT_IN}
 
-# %% ../nbs/01_parts.ipynb #595cdfd4
+# %% ../nbs/01_parts.ipynb #27f52add
 def generator_class(settings: Settings) -> type[Generator]:
     "What declares the generator's needs. An entry that is a plain function has the default ones."
     entry = choose("generator", settings.generator, GENERATORS)
@@ -134,7 +134,7 @@ def gather_models(
     generator.check(settings, frames)
     return names
 
-
+# %% ../nbs/01_parts.ipynb #decb3367
 def checked_encoder_shape(layout: Layout, settings: Settings, signals: Tensor) -> Shape:
     "A foundation model's sizes, after a trial of loading it for these signals."
     shape = encoder_shape(settings)

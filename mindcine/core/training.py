@@ -222,7 +222,7 @@ class History:
     def best_epoch(self) -> int:
         return int(np.argmin(self.held_out))
 
-# %% ../../nbs/core/09_training.ipynb #d741b024
+# %% ../../nbs/core/09_training.ipynb #d758dbe7
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 20.0, 0.05
 
 
@@ -265,7 +265,7 @@ def _epochs(
     largest = [float(weight.detach().abs().max()) for weight in weights if weight.numel()]
     _require_finite(largest, name, last, schedule)
 
-
+# %% ../../nbs/core/09_training.ipynb #7ba3351f
 def train(
     objective: nn.Module,
     data: Batch,

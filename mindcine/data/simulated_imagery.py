@@ -22,7 +22,7 @@ from ..core.settings import format_settings, validated
 from ..core.videos import encode_mp4
 from .examples import PANS, PHOTOGRAPHS, load_photographs, pan
 
-# %% ../../nbs/data/12_simulated_imagery.ipynb #4fc0aec8
+# %% ../../nbs/data/12_simulated_imagery.ipynb #65f83968
 _GRID, _TR, _SEEN, _IMAGINED, _TEST_RUNS = (12, 12, 6), 2, 18, 6, 4
 
 
@@ -48,7 +48,7 @@ def _as_measured(activity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     drift = np.linspace(-1, 1, len(bold))[:, None, None, None] * rng.normal(0, 2, _GRID)
     return np.moveaxis(1000 + 10 * (bold + noise + drift), 0, -1).astype(np.float32)
 
-
+# %% ../../nbs/data/12_simulated_imagery.ipynb #89a22f77
 def write_imagery(folder: Path, **values: Any) -> Path:
     "Write a simulated study into `folder`, and return the table's path."
     options = validated(_Options, values)

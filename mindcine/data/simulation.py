@@ -11,7 +11,7 @@ import numpy as np
 from scipy.signal import fftconvolve
 from skimage.transform import resize_local_mean
 
-# %% ../../nbs/data/10_simulation.ipynb #dd24cc58
+# %% ../../nbs/data/10_simulation.ipynb #1a83a8de
 _GRID = 6
 _NOISE_VOLTS = 1e-5
 
@@ -23,7 +23,7 @@ def _unit(values: np.ndarray) -> np.ndarray:
 def _bump(time: np.ndarray, peak: float | np.ndarray, width: float) -> np.ndarray:
     return np.exp(-0.5 * ((time - peak) / width) ** 2)
 
-
+# %% ../../nbs/data/10_simulation.ipynb #98108d25
 class SimulatedBrain:
     "One simulated subject, whose anatomy depends on `seed`."
 

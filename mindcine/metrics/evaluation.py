@@ -343,7 +343,7 @@ def _disown(result: Scores, trained_on: int) -> None:
     for each in (result, *result.subjects.values()):
         each.verdict = Verdict(None, None, text)
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #af5de071
+# %% ../../nbs/metrics/09_evaluation.ipynb #28a25c63
 def _finished_alike(parts: Sequence[Tested]) -> list[Tested]:
     "Where only some folds chose a generator, the coarse videos of the others are their finished ones."
     methods = [{"": part.videos, **part.baselines} for part in parts]
@@ -397,7 +397,7 @@ def evaluate_together(
         _disown(result.baselines[name], other.trained_on)
     return result
 
-
+# %% ../../nbs/metrics/09_evaluation.ipynb #abdbc2d3
 def scoring_settings(base: Mapping[str, Any], overrides: Mapping[str, Any], *also: str) -> Settings:
     "`overrides` over `base`. One that is not of scoring, nor `also` allowed, is refused if it changes anything."
     settings, usable = resolve_settings(base, overrides), {*ScoringSettings.model_fields, "preset", *also}

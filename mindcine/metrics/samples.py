@@ -140,7 +140,7 @@ class Sample:
             found["label_auc"] = _on_all_rows(_area_under_curve(self.comparison(odds, rows)), rows)
         return found
 
-# %% ../../nbs/metrics/08_samples.ipynb #cb804ef4
+# %% ../../nbs/metrics/08_samples.ipynb #408e33f5
 _MAIN = ("label_accuracy", "imagined_label_accuracy", "retrieval_top1", "identification", "pixel_r")
 _NOTHING = Verdict(
     None, None, "Cannot tell: the test trials have no stimuli, and no labels that occur in training."
@@ -179,7 +179,7 @@ def _headline(sample: Sample, sheet: Sheet, ridge: Sheet) -> Headline | None:
         )
     return None
 
-
+# %% ../../nbs/metrics/08_samples.ipynb #7c187e35
 def verdict_of(sample: Sample, sheet: Sheet, size: str) -> tuple[Verdict, dict[str, float]]:
     "The verdict on `sheet`, and the check by the table alone."
     labels = _applying(sample, sheet, "_probability", "label_accuracy", "imagined_label_accuracy")[:1]

@@ -42,7 +42,7 @@ def channel_matrix(
         }
     return list(rows), torch.stack(list(rows.values())) if rows else torch.empty(0, len(names))
 
-# %% ../../nbs/models/04_foundation.ipynb #b27fb17c
+# %% ../../nbs/models/04_foundation.ipynb #c9741169
 def encoder_weights(settings: DecoderSettings) -> str | None:
     "The name of the foundation model's files, if the settings call for any."
     if settings.encoder not in BACKBONES or not (settings.pretrained or settings.encoder_model):
@@ -60,7 +60,7 @@ def encoder_shape(settings: DecoderSettings) -> Shape:
         BACKBONES[settings.encoder].shape_of(find_model(name)) if (name := encoder_weights(settings)) else {}
     )
 
-
+# %% ../../nbs/models/04_foundation.ipynb #c03e1a98
 class FoundationEncoder(Encoder):
     "The foundation model that the setting `encoder` names."
 

@@ -108,10 +108,10 @@ def _recorded_settings(
         }
     return {key: recorded.get(key, usual.get(key, "") if key in asked else now[key]) for key in now}
 
-# %% ../../nbs/runs/00_folder.ipynb #a353d1d5
+# %% ../../nbs/runs/00_folder.ipynb #1ce2e02a
 _Result = TypeVar("_Result")
 
-
+# %% ../../nbs/runs/00_folder.ipynb #d712385e
 @dataclass(frozen=True)
 class RunFolder:
     "The folder for `command` under `settings`. `inputs` holds a digest of each thing that it reads."

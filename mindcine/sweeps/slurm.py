@@ -83,7 +83,7 @@ class SlurmTask(submitit.helpers.Checkpointable):
                 write_text(_cause_file(job), cause)
             raise SystemExit(1)
 
-# %% ../../nbs/sweeps/02_slurm.ipynb #96ae36a8
+# %% ../../nbs/sweeps/02_slurm.ipynb #2e6bc063
 _LONGEST_ARRAY = 1000  # Slurm's default limit.
 
 
@@ -124,7 +124,7 @@ def queued_jobs(out: Path, jobs: Sequence[Job]) -> dict[str, Job]:
         )
     return queued
 
-
+# %% ../../nbs/sweeps/02_slurm.ipynb #ed985c0e
 def _submit(jobs: Sequence[Job], out: Path, settings: Settings, queued: dict[str, Job]) -> None:
     executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=20)
     executor.update_parameters(**slurm_parameters(settings))

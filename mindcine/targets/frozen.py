@@ -75,7 +75,7 @@ class FrozenModel:
 
         return AutoTokenizer.from_pretrained(self.path / part, trust_remote_code=False)
 
-# %% ../../nbs/targets/00_frozen.ipynb #97ef4bcd
+# %% ../../nbs/targets/00_frozen.ipynb #a20875a9
 _TEXT_FILES = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = [
     "model*.safetensors",
@@ -117,7 +117,7 @@ def _local_model(name: str) -> FrozenModel | None:
     digests = [_digest(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     return FrozenModel(name, path, cache_key(digests))
 
-
+# %% ../../nbs/targets/00_frozen.ipynb #4f837f49
 def _snapshot(name: str) -> FrozenModel | None:
     "What the hub's cache holds of a model, whole or not. A snapshot is named after its commit."
     repository, _, commit = name.partition("@")
