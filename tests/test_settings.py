@@ -64,7 +64,7 @@ def ignored(study, settings):
 
 @pytest.fixture(scope="module")
 def fmri(tmp_path_factory):
-    return write_imagery(tmp_path_factory.mktemp("studies") / "imagery", runs=4)
+    return write_imagery(tmp_path_factory.mktemp("studies") / "imagery", runs=6)
 
 
 @pytest.mark.slow
