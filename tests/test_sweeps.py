@@ -133,7 +133,16 @@ def signal_once_begun(send, record):
     threading.Thread(target=watch, daemon=True).start()
 
 
+@pytest.fixture
+def terminal():
+    """Ctrl-C interrupts, as in a terminal. A test run that a script put in the background would ignore it."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("terminal")
 def test_a_sweep_outlives_a_killed_worker_and_continues_after_ctrl_c(three_subjects, invoke, tmp_path):
     (tmp_path / "plan.ini").write_text("decoder = ridge\ngenerator = none\n[a]")
     runs = tmp_path / "out/runs"
