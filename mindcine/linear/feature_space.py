@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['evenly', 'Recorded', 'kernel_weights', 'FeatureSpace', 'describe']
 
-# %% ../../nbs/linear/05_feature_space.ipynb #09429912
+# %% ../../nbs/linear/05_feature_space.ipynb #1bc0d70b
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.basis import Basis
+from ..core.basis import Basis, gram_matrix
 from ..core.store import kept
 from ..core.training import Fold
 from .encoding import EncodingModel, standardised
@@ -112,7 +112,7 @@ def kernel_weights(kernels: Tensor, splits: Sequence[_Split]) -> Tensor:
         optimizer.step()
     return logs[:-1].detach().softmax(0)
 
-# %% ../../nbs/linear/05_feature_space.ipynb #9af23221
+# %% ../../nbs/linear/05_feature_space.ipynb #d1ee1ea2
 _CELLS, _GRIDS = 5, (3, 1)
 
 
@@ -129,7 +129,7 @@ def _cell_kernels(features: Tensor, maps: Sequence[FeatureMap]) -> Tensor:
         cells.append((along[:, None] * _CELLS + along).flatten().repeat_interleave(part.channels))
     cell = torch.cat(cells)
     kernels = torch.stack(
-        [(own := features.index_select(1, (cell == n).nonzero()[:, 0])) @ own.T for n in range(_CELLS**2)]
+        [gram_matrix(features.index_select(1, (cell == n).nonzero()[:, 0])) for n in range(_CELLS**2)]
     )
     return kernels.mul_(_CELLS**2 / len(maps))
 
@@ -153,7 +153,7 @@ def _views(
             size = (view.norm() / len(view) ** 0.5).clamp(min=1e-6)
             yield number, matrix / size, view / size
 
-# %% ../../nbs/linear/05_feature_space.ipynb #cbe2c3f4
+# %% ../../nbs/linear/05_feature_space.ipynb #17955f6f
 _MOST_TO_CHOOSE_BY, _MOST_COORDINATES, _LEADING = 1024, 2048, 256
 
 
@@ -186,20 +186,19 @@ class FeatureSpace:
             share=True,
         )
         self.field, weights = choice.tensor_split([_CELLS**2])
-        self.metrics = [torch.zeros(part.grid**2, part.grid**2) for part in self.maps]
+        poolings: list[list[Tensor]] = [[] for _ in self.maps]
         self.weights: dict[
             tuple[int, int], float
         ] = {}  # By the map's number, and the grid that it is pooled to.
         for weight, (number, matrix, _) in zip(weights, _views(sample, self.maps, self.field), strict=True):
-            self.metrics[number] += weight * matrix.T @ matrix
+            poolings[number].append(weight.sqrt() * matrix)
             self.weights[number, round(len(matrix) ** 0.5)] = float(weight)
-
-        weighted = self._weighted(anchors)
-        kernel = anchors @ weighted.T
-        self._root = _root(kernel)
-        if len(numbers) < len(features):
-            parts = (features[part].sub_(self.mean).mul_(self.gain) for part in everything.split(1024))
-            kernel = torch.cat([part @ weighted.T for part in parts])
+        # One square matrix for each map gives the same kernel as its poolings do together.
+        self._weightings = [torch.linalg.qr(torch.cat(own)).R for own in poolings]
+        kernel = kept(
+            self._kernel, "feature kernel", features.keys, choice
+        )  # The ridge baseline needs it too.
+        self._root = _root(kernel[numbers])
         self.coordinates = torch.linalg.solve_triangular(self._root.T, kernel, upper=True, left=False)
 
     def _choose(
@@ -210,12 +209,22 @@ class FeatureSpace:
         splits = [split for own in subjects for split in _splits(own, numbers, kernels.mean(0), most_values)]
         splits = [splits[n] for n in evenly(torch.arange(len(splits)), _MOST_SPLITS)]
         field = kernel_weights(kernels, splits)
-        kernels = torch.stack([view @ view.T for *_, view in _views(sample, self.maps, field)])
+        kernels = torch.stack([gram_matrix(view) for *_, view in _views(sample, self.maps, field)])
         return torch.cat([field, kernel_weights(kernels, splits)])
 
+    def _kernel(self) -> Tensor:
+        "`(stimuli, anchors)`"
+        if len(self._anchors) == len(self.features):
+            maps = zip(self._weightings, _maps_of(self._anchors, self.maps), strict=True)
+            return reduce(Tensor.add_, (gram_matrix((by @ values).flatten(1)) for by, values in maps))
+        weighted, parts = self._weighted(self._anchors.clone()), torch.arange(len(self.features)).split(512)
+        return torch.cat([self.features[part].sub_(self.mean).mul_(self.gain) @ weighted.T for part in parts])
+
     def _weighted(self, features: Tensor) -> Tensor:
-        maps = zip(self.metrics, _maps_of(features, self.maps), strict=True)
-        return torch.cat([(metric @ values).flatten(1) for metric, values in maps], 1)
+        "Changes `features`, so that their product with any others is the kernel."
+        for by, values in zip(self._weightings, _maps_of(features, self.maps), strict=True):
+            values[:] = by.T @ by @ values
+        return features
 
     def directions(self, weights: Tensor) -> Tensor:
         "What multiplies any stimulus's features, less `mean` and times `gain`, to give its coordinates times `weights`."

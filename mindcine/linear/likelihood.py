@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TrialVectors', 'Encoding', 'Likelihood', 'tuned', 'FeatureSummary', 'SubjectFilter', 'StimulusLikelihood']
 
-# %% ../../nbs/linear/06_likelihood.ipynb #4901e0bc
+# %% ../../nbs/linear/06_likelihood.ipynb #4352451f
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.basis import Basis, leading_directions
+from ..core.basis import Basis, gram_matrix, leading_directions
 from ..core.prediction import Layout, Window
 from ..core.tensors import Fitted
 from .encoding import Responses, fit_responses, standardised, without_shared_noise
@@ -51,7 +51,7 @@ class TrialVectors(nn.Module):
     def forward(self, signals: Tensor) -> Tensor:
         return (self.bins(self.whitener(signals)) if self.over_time else signals).flatten(1)
 
-# %% ../../nbs/linear/06_likelihood.ipynb #b5d22458
+# %% ../../nbs/linear/06_likelihood.ipynb #9e5e786f
 _MOST_DIRECTIONS, _MOST_FOR_NOISE, _MOST_FOR_PRIOR = 256, 4096, 2048
 
 
@@ -108,7 +108,7 @@ def _log_prior(likelihood: Tensor) -> Tensor:
 def _principal_axes(stimuli: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     "The eigenvalues and eigenvectors of the kernel of centred `stimuli`, and the weights that make the second."
     wide = len(stimuli) < stimuli.shape[1]
-    values, vectors = torch.linalg.eigh(stimuli @ stimuli.T if wide else stimuli.T @ stimuli)
+    values, vectors = torch.linalg.eigh(gram_matrix(stimuli if wide else stimuli.T))
     real = values.clamp_(min=1e-6) >= 1e-5 * values[-1]
     values, vectors = values[real], vectors[:, real]
     weights = stimuli.T @ vectors / values if wide else vectors / values.sqrt()

@@ -174,7 +174,7 @@ def _estimated_responses(
     )
     return responses.float().reshape(cross.shape).contiguous()
 
-# %% ../../nbs/linear/02_responses.ipynb #a8e640f0
+# %% ../../nbs/linear/02_responses.ipynb #7ed7910f
 class FrameResponses(Fitted):
     "Responses of `lags` samples to frames that appear at `starts`, give or take a standard deviation of `jitter` samples."
 
@@ -202,8 +202,10 @@ class FrameResponses(Fitted):
         frequencies = torch.fft.rfftfreq(2 * samples, device=signals.device)
         turns = torch.exp(2j * torch.pi * self.jitter * deviations[:, None, None] * frequencies)
         on_time = torch.fft.irfft(torch.fft.rfft(signals - self.evoked, 2 * samples)[:, None] * turns)
-        padded = F.pad(on_time[..., :samples].flatten(0, 1), (0, self.lags))
-        matches = F.conv1d(padded, self.responses.permute(1, 2, 0))[..., self.starts]
+        starts = self.starts.tolist()
+        stride = math.gcd(*starts) or 1  # No frame starts in between.
+        padded = F.pad(on_time[..., :samples].flatten(0, 1), (0, max(starts) + self.lags - samples))
+        matches = F.conv1d(padded, self.responses.permute(1, 2, 0), stride=stride)[..., self.starts // stride]
         return matches.mT.reshape(len(signals), len(deviations), -1), -deviations.square() / 2
 
     def fit(self, signals: Tensor, features: Tensor, prior: StimulusPrior, others: Tensor) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RidgeSolutions', 'Ridge', 'WindowRidge', 'frame_ridge', 'whole_trial_ridge']
 
-# %% ../../nbs/linear/04_ridge.ipynb #97679076
+# %% ../../nbs/linear/04_ridge.ipynb #436dfd57
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..core.basis import gram_matrix
 from ..core.prediction import Layout
 from ..core.settings import DecoderSettings
 from ..core.tensors import Fitted
@@ -21,9 +22,9 @@ from ..core.training import Fold
 from ..models.embednet import SlidingWindows, Whitener, frame_windows, whole_trial
 from ..models.subjects import each_subject
 
-# %% ../../nbs/linear/04_ridge.ipynb #5337316e
+# %% ../../nbs/linear/04_ridge.ipynb #d7779a0c
 def _gram(x: Tensor) -> Tensor:
-    return x @ x.T if len(x) < x.shape[1] else x.T @ x
+    return gram_matrix(x if len(x) < x.shape[1] else x.T)
 
 
 class RidgeSolutions:

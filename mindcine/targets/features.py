@@ -6,20 +6,20 @@
 __all__ = ['SIDE', 'FEWEST_STIMULI', 'activations', 'FeatureMap', 'pooling', 'pooled', 'frame_features', 'frame_maps',
            'key_frames', 'clip_maps', 'clip_features', 'StimulusFeatures', 'are_varied']
 
-# %% ../../nbs/targets/03_features.ipynb #280561be
+# %% ../../nbs/targets/03_features.ipynb #fc5edb89
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.errors import InputError
 from ..core.files import file_digest
@@ -30,7 +30,16 @@ from ..data.stimuli import Clips, read_clips
 from .codec import as_pixels
 from .frozen import FrozenModel
 
-# %% ../../nbs/targets/03_features.ipynb #0eb83c4d
+# %% ../../nbs/targets/03_features.ipynb #0e1b12dc
+def _fold_normalisation(network: nn.Module) -> None:
+    "In a trained ResNet, each batch normalisation only rescales the convolution before it. One layer can do both."
+    for block in list(network.modules()):
+        for (first, convolution), (second, normalisation) in pairwise(list(block.named_children())):
+            if type(convolution) is nn.Conv2d and type(normalisation) is nn.BatchNorm2d:
+                block.add_module(first, nn.utils.fuse_conv_bn_eval(convolution, normalisation))
+                block.add_module(second, nn.Identity())
+
+
 @cache
 def _network(frozen: FrozenModel, where: torch.device) -> Any:
     import timm  # Slow to import, and not needed when the cache has everything.
@@ -44,6 +53,8 @@ def _network(frozen: FrozenModel, where: torch.device) -> Any:
             f"feature_model = {frozen.name} cannot be used ({error}). "
             "Name a convolutional model of the timm library, such as timm/resnet18.a1_in1k."
         ) from None
+    if isinstance(network, timm.models.ResNet):
+        _fold_normalisation(network)
     return network.to(where, memory_format=torch.channels_last)
 
 
@@ -55,7 +66,7 @@ def activations(frozen: FrozenModel, pixels: Tensor, depths: int | None = None) 
     wanted = list(range(len(network.feature_info)))[:depths]
     return network.forward_intermediates(inputs, wanted, stop_early=True, intermediates_only=True)
 
-# %% ../../nbs/targets/03_features.ipynb #5ea8d237
+# %% ../../nbs/targets/03_features.ipynb #2f970eba
 SIDE, _BLURS = 112, (1, 2, 4)
 _PIXEL_GRID, _FINEST_GRID, _MOST_VALUES = 14, 8, 4608  # The last is for one map.
 
@@ -74,6 +85,7 @@ class FeatureMap:
         return self.grid**2 * self.channels
 
 
+@cache
 def pooling(coarse: int, fine: int) -> Tensor:
     "`(coarse, fine)` Gaussian weights, which average one side of a grid into fewer cells."
     if coarse >= fine:
