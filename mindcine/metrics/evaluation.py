@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tested', 'evaluate_together', 'scoring_settings', 'evaluate']
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #9fdb4fec
+# %% ../../nbs/metrics/09_evaluation.ipynb #749c22b8
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,9 +24,9 @@ from .controls import flat_colour, mean_clip, recall, variety
 from .design import design_table
 from .pairs import Pairs, Scorer, Sheet, label_sheet, retrieval_sheet, rows_of, stacked
 from .pixels import sketches
-from .samples import Sample, across_subjects, describe, differences, result_of, verdict_of
+from .samples import COARSE, Sample, across_subjects, describe, disown, with_baselines
 from .scores import PICTURE, PUBLISHED, SOUND, Retrieval, Scores
-from .statistics import FOLD_WIDENING, Verdict
+from .statistics import FOLD_WIDENING
 from .verdict import table_guesses
 
 # %% ../../nbs/metrics/09_evaluation.ipynb #f8b31ae5
@@ -144,9 +144,8 @@ def _guesses(fold: _Fold) -> Sheet:
             sheet[f"{cause} clip {number}"] = Pairs(fold.scorer.by_sketch(guess[:, len(classes) :]))
     return sheet
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #c7537ac3
+# %% ../../nbs/metrics/09_evaluation.ipynb #8dafe93f
 _Judges = Mapping[str, Judge | str] | None
-_COARSE = "before diffusion"
 
 
 @dataclass
@@ -168,7 +167,7 @@ class _Sheets:
             videos.frames if videos.coarse is None else videos.coarse, judges if judged else None
         )
         if sampled and not name:
-            self.decoded[_COARSE] = sheet
+            self.decoded[COARSE] = sheet
         if isinstance(fit := fold.fit(videos), str):
             sheet = sheet | {score: fit for score in SOUND if "retrieval" in score}
         else:
@@ -225,31 +224,6 @@ def _sheets_of(fold: _Fold, judges: _Judges, all_judged: bool, quick: bool) -> _
 def _pooled(folds: Sequence[Mapping[str, Sheet]], lengths: Sequence[int]) -> dict[str, Sheet]:
     names = dict.fromkeys(name for fold in folds for name in fold)
     return {name: stacked([fold.get(name, {}) for fold in folds], lengths) for name in names}
-
-# %% ../../nbs/metrics/09_evaluation.ipynb #7d60f75e
-def _kept(sample: Sample, sheet: Sheet) -> Verdict | None:
-    "Whether the finished videos keep the signal."
-    verdict, _ = verdict_of(sample, sheet, "")
-    if verdict.decoded is None:
-        return Verdict(
-            None, None, "It cannot be told whether the finished videos keep a signal.", verdict.confound
-        )
-    says = "match" if verdict.decoded else "are not shown to match"
-    text = f"The finished videos {says} their own stimuli better than other trials' (p = {verdict.p:.2g})."
-    return replace(verdict, text=text)
-
-
-def _result(
-    sample: Sample, decoded: Mapping[str, Sheet], finished: Mapping[str, Sheet], others: Sequence[str]
-) -> Scores:
-    result = result_of(sample, decoded[""], finished.get(""), decoded.get("ridge"))
-    coarse = result_of(sample, decoded[""]) if "" in finished else result
-    result.finished = _kept(sample, finished[""]) if finished.get("") else None
-    for name in others:
-        other = result_of(sample, decoded[name] if name in decoded else finished[name], finished.get(name))
-        ours = result if name in finished or name == _COARSE else coarse
-        result.baselines[name], result.differences[name] = other, differences(sample, ours, other)
-    return result
 
 # %% ../../nbs/metrics/09_evaluation.ipynb #2ef84792
 def _candidates(parts: Sequence[Tested]) -> tuple[list[tuple[Clips, np.ndarray] | None], bool]:
@@ -308,7 +282,7 @@ def _judges_of(folds: Sequence[_Fold], settings: Settings) -> dict[str, Judge | 
         settings, scorers[0].stimuli.shape[1:], len(distinct), sum(len(each.shown) for each in scorers)
     )
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #3b20b85a
+# %% ../../nbs/metrics/09_evaluation.ipynb #874e9a2c
 def _add_details(
     result: Scores, folds: Sequence[_Fold], sheets: Sequence[_Sheets], table: pd.DataFrame
 ) -> None:
@@ -333,17 +307,7 @@ def _add_details(
             "They were imagined, or have no stimulus."
         )
 
-
-def _disown(result: Scores, trained_on: int) -> None:
-    text = (
-        f"Cannot tell: the model was fitted on {trained_on} of the test trials, or on others of their groups. "
-        "Their scores are inflated. Fit on trials.train, and score trials.test."
-    )
-    result.finished = result.over_subjects = None
-    for each in (result, *result.subjects.values()):
-        each.verdict = Verdict(None, None, text)
-
-# %% ../../nbs/metrics/09_evaluation.ipynb #28a25c63
+# %% ../../nbs/metrics/09_evaluation.ipynb #c9db41b5
 def _finished_alike(parts: Sequence[Tested]) -> list[Tested]:
     "Where only some folds chose a generator, the coarse videos of the others are their finished ones."
     methods = [{"": part.videos, **part.baselines} for part in parts]
@@ -376,12 +340,12 @@ def evaluate_together(
     finished = _pooled([own.finished for own in sheets], lengths)
     given = list(dict.fromkeys(name for part in parts for name in part.baselines))
     standard = [name for name in decoded | finished if name and name not in given]
-    result = _result(sample, decoded, finished, standard + given)
+    result = with_baselines(sample, decoded, finished, standard + given)
 
     if len(subjects := sample.table.subject.unique()) > 1:
         for subject in subjects:
             own = replace(sample, rows=(sample.table.subject == subject).to_numpy())
-            result.subjects[subject] = _result(own, decoded, finished, given)
+            result.subjects[subject] = with_baselines(own, decoded, finished, given)
         result.over_subjects = across_subjects(result, decoded[""] | finished.get("", {}))
     elif subjects[0]:
         result.subjects[subjects[0]] = replace(
@@ -390,11 +354,11 @@ def evaluate_together(
     _add_details(result, folds, sheets, sample.table)
     describe(result, judges, [name for part in parts for name in part.videos.fitted_with])
     if trained_on := sum(part.videos.trained_on for part in parts):
-        _disown(result, trained_on)
+        disown(result, trained_on)
     for name, other in (
         (name, other) for part in parts for name, other in part.baselines.items() if other.trained_on
     ):
-        _disown(result.baselines[name], other.trained_on)
+        disown(result.baselines[name], other.trained_on)
     return result
 
 # %% ../../nbs/metrics/09_evaluation.ipynb #abdbc2d3
