@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CannotSave', 'save', 'Model', 'MindCine', 'FluxBrain', 'load_model']
 
-# %% ../nbs/05_model.ipynb #5fd95d0f
+# %% ../nbs/05_model.ipynb #b4df95eb
 from copy import copy
 from dataclasses import asdict
 from pathlib import Path
@@ -17,10 +17,7 @@ from torch import Tensor, nn
 from . import fitting, reconstructing
 from .core.errors import InputError, listing
 from .core.prediction import Layout
-from mindcine.core.settings import (
-    SamplerSettings,
-    resolve_settings,
-)
+from .core.settings import OWN_SETTINGS, SamplerSettings, Settings, resolve_settings
 from .core.storage import read_model, write_model
 from .core.tensors import device, seeded
 from .core.training import History
@@ -29,19 +26,16 @@ from .decoders.decoder import ClassMeans, Decoder
 from .decoders.labels import Labeller
 from .decoders.retrieval import Identifier
 from .fitting import build, parts_of
-from .generate.generator import Generator, NoGenerator
+from .generate.generator import Generator
 from .models.autoencoders import VideoAutoencoder
-from mindcine.parts import (
-    own_parts,
-    with_recorded_models,
-)
+from .parts import own_parts, with_recorded_models
 from .reconstructing import notes_of
 from .recordings.modality import MODALITIES
 from .targets.codec import Codec
 from .targets.targets import TargetBases
 from .unused import idle_settings, refuse_idle
 
-# %% ../nbs/05_model.ipynb #e64d15f1
+# %% ../nbs/05_model.ipynb #7b407bac
 class CannotSave(InputError):
     "A part keeps some of what it learned outside its weights and buffers."
 
@@ -73,11 +67,12 @@ def save(
     folder: str | Path,  # A new or empty folder, or one that holds an earlier model.
 ) -> None:
     "Write all that `load_model` needs."
-    weights = parts_of(self).state_dict()
-    if own_parts(self.settings):
+    weights, settings = parts_of(self).state_dict(), self.settings
+    if own_parts(settings):
         _require_whole_copy(self)
+        settings = settings.only(Settings)  # With the defaults of their own settings, which may change later.
     description = {
-        "settings": self.settings.as_text(),
+        "settings": settings.as_text(),
         "layout": self.layout.model_dump(),
         "classes": self.classes,
         "frozen_models": self.frozen,
@@ -152,7 +147,7 @@ class FluxBrain(Model):
 
     over_time = False
 
-# %% ../nbs/05_model.ipynb #0950853e
+# %% ../nbs/05_model.ipynb #84dccf4e
 _SAMPLING_SETTINGS = (
     *SamplerSettings.model_fields,
     "seed",
@@ -177,7 +172,9 @@ def load_model(
         model = (MindCine if MODALITIES[layout.window.modality].over_time else FluxBrain)(
             **description["settings"] | overrides
         )
-        if fixed := set(overrides) - {*_SAMPLING_SETTINGS, *STUDY_SETTINGS}:
+        names = [frozen["name"] for frozen in description["frozen_models"].values()]
+        own_models = [key for key in OWN_SETTINGS if description["settings"].get(key) in names]
+        if fixed := set(overrides) - {*_SAMPLING_SETTINGS, *STUDY_SETTINGS, *own_models}:
             raise InputError(
                 f"The setting {min(fixed)} was fixed when the model was trained. "
                 f"A saved model takes only {', '.join(_SAMPLING_SETTINGS)}, and the settings of a study."
@@ -192,6 +189,6 @@ def load_model(
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The model in {folder} is damaged ({error}). Copy it again from its run.") from None
-    drawing = {"generator": "none"} if isinstance(model.generator, NoGenerator) else {}
+    drawing = {"generator": layout.chosen.get("generator", model.settings.generator)}
     refuse_idle(overrides, model.settings, idle_settings(model.settings.model_copy(update=drawing)))
     return model

@@ -5,91 +5,89 @@
 # %% auto #0
 __all__ = ['idle_settings', 'refuse_idle', 'require_used']
 
-# %% ../nbs/02_unused.ipynb #4587a5a4
+# %% ../nbs/02_unused.ipynb #cbe78cbf
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .core.errors import InputError
 from mindcine.core.settings import (
     CLUSTER_SETTINGS,
+    OWN_SETTINGS,
+    DecoderSettings,
     GeneratorSettings,
+    ScoringSettings,
     Settings,
     SharedSettings,
     TargetSettings,
     resolve_settings,
 )
 from .data.trials import Trials
-from .models.backbones import BACKBONES
-from .parts import generator_class, own_parts
+from .models.semantic import ENCODERS
+from .parts import DECODERS, GENERATORS, decoder_uses, generator_class, uses_of
+from .recordings.modality import MODALITIES, Modality
+from .targets.features import FEWEST_STIMULI
 
-# %% ../nbs/02_unused.ipynb #2b2c12e1
+# %% ../nbs/02_unused.ipynb #8871aa1b
+def _keys(*groups: Any) -> set[str]:
+    return {key for group in groups for key in group.model_fields} - SharedSettings.model_fields.keys()
+
+
+def _untrained(settings: Settings) -> dict[str, str]:
+    "Why each module that `settings` leave out is not trained."
+    left_out = {"semantic", "perceptual"}.difference(settings.modules)
+    reasons = {module: f"the {module} module is left out" for module in left_out}
+    if generator_class(settings).condition == "none":
+        reasons["semantic"] = f"with generator = {settings.generator} no condition is predicted"
+    return reasons
+
+
+def _idle_in_parts(settings: Settings, kind: Modality, untrained: Mapping[str, str]) -> dict[str, str]:
+    settings = settings.model_copy(update={"decoder": settings.decoder or kind.default_decoder})
+    chosen = [f"decoder = {settings.decoder}", f"generator = {settings.generator}"]
+    uses = uses_of("decoder", DECODERS[kind.decoders].get(str(settings.decoder)), settings)
+    uses += uses_of("generator", GENERATORS[settings.generator], settings)
+    if decoder_uses("encoder", settings, kind.name):
+        chosen.insert(1, f"encoder = {settings.encoder}")
+        of_encoder = uses_of("encoder", ENCODERS.get(settings.encoder), settings)
+        uses += [use._replace(module="semantic") for use in of_encoder]
+
+    keys = {*_keys(DecoderSettings, GeneratorSettings), *OWN_SETTINGS, "feature_model"}
+    idle, used = dict.fromkeys(keys, f"it is not read by {' or '.join(chosen)}"), {"decoder", "generator"}
+    for use in reversed(uses):  # So that a part's first reason is the one given.
+        if reason := untrained.get(use.module, "" if use.when else use.otherwise):
+            idle |= dict.fromkeys(use.keys.split(), reason)
+        else:
+            used.update(use.keys.split())
+    return {key: reason for key, reason in idle.items() if key not in used}
+
+# %% ../nbs/02_unused.ipynb #095cf0d1
 _Rule = tuple[bool, str, str]  # Whether it holds, the settings that are then idle, and why.
-
-_OF_GENERATOR = " ".join(
-    GeneratorSettings.model_fields.keys() - SharedSettings.model_fields.keys() - {"generator"}
-)
-_OF_CONDITION = "modalities image_model text_model depth_model caption_model image_size condition_rank"
-_OF_FOUNDATION = "encoder_model pretrained encoder_learning_rate"
-_OF_SEMANTIC = f"encoder {_OF_FOUNDATION} mlp_widths predictor_widths loss joint_weight alignment_weight"
-_OF_PERCEPTUAL = "heads encoder_layers decoder_layers crop_frames"
-_OF_MINDCINE = f"{_OF_SEMANTIC} {_OF_PERCEPTUAL} width spatial_filters temporal_filter"
-_OF_FLUXBRAIN = "video_autoencoder embedding"
-_OF_TRAINING = "dropout epochs batch_size learning_rate weight_decay averaging patience"
+_JUDGES = " ".join(key for key in ScoringSettings.model_fields if key.endswith(("_classifier", "_judge")))
 
 
 def _idle_by_settings(settings: Settings) -> Iterator[_Rule]:
-    generator, decoder, encoder = settings.generator, settings.decoder, settings.encoder
-    own = {kind.split()[0] for kind, _ in own_parts(settings)}
-    if "generator" not in own:
-        yield generator == "none", _OF_GENERATOR, "generator = none"
-        yield (
-            generator in ("auto", "light", "natural"),
-            "video_model motion_model motion_frames lora_rank offload prompt_guidance",
-            f"generator = {generator}",
-        )
-        of_training = "generator_steps generator_learning_rate generator_batch generator_width"
-        yield generator == "natural", f"{of_training} condition_gain", "generator = natural"
-        one_sample = generator in ("light", "animatediff") and settings.samples == 1
-        yield one_sample, "steering", "samples = 1"
-        all_given = generator in ("light", "animatediff") and None not in (
-            settings.strength,
-            settings.guidance,
-        )
-        yield all_given, "patch_model", "strength and guidance are both given"
-        yield generator == "animatediff", "generator_width", "generator = animatediff"
-        frozen = generator == "animatediff" and not settings.lora_rank
-        yield frozen, "generator_steps generator_learning_rate", "lora_rank = 0"
-        yield settings.start != "inversion", "inversion_steps", f"start = {settings.start}"
-    unconditioned = generator_class(settings).condition == "none"
+    condition, modalities = generator_class(settings).condition, set(settings.modalities)
+    yield "depth" not in modalities, "depth_model", "depth is not among the modalities"
+    if condition == "text":
+        yield "text" not in modalities, "text_model", "text is not among the modalities"
+        yield modalities == {"text"}, "image_model image_size", "modalities = text"
     yield (
-        unconditioned,
-        f"{_OF_CONDITION} {_OF_SEMANTIC}",
-        f"with generator = {generator} no condition is predicted",
+        condition == "none",
+        "modalities image_model text_model depth_model caption_model image_size condition_rank",
+        f"with generator = {settings.generator} no condition is predicted",
     )
-    yield "depth" not in settings.modalities, "depth_model", "depth is not among the modalities"
     yield settings.codec != "linear", "codec_rank", "the codec is not linear"
-    if "decoder" not in own:
-        yield (
-            decoder == "ridge",
-            f"{_OF_MINDCINE} {_OF_FLUXBRAIN} {_OF_TRAINING} linear_path",
-            "decoder = ridge",
-        )
-        yield decoder == "mindcine", _OF_FLUXBRAIN, "decoder = mindcine"
-        yield decoder == "fluxbrain", _OF_MINDCINE, "decoder = fluxbrain"
-        yield "semantic" not in settings.modules, _OF_SEMANTIC, "the semantic module is left out"
-        yield "perceptual" not in settings.modules, _OF_PERCEPTUAL, "the perceptual module is left out"
-    if not own & {"encoder", "decoder"}:
-        yield encoder != "mlp", "mlp_widths", f"encoder = {encoder}"
-        yield encoder not in BACKBONES, _OF_FOUNDATION, f"encoder = {encoder}"
+    yield settings.classifier_frames == 1, "video_classifier", "classifier_frames = 1"
+    yield min(settings.size) < 64, _JUDGES, "frames under 64 pixels on a side are not judged"
 
-# %% ../nbs/02_unused.ipynb #2629f8a1
+# %% ../nbs/02_unused.ipynb #ae305d55
 _OF_SENSORS = (
     "channels exclude_channels skip_bad_spans reference notch "
     "highpass lowpass power_lowpass before after resample baseline"
 )
 _OF_SENSOR_FILES = "sampling_rate unit channel_names montage trigger_channel"
 _OF_RUNS = "delay detrend confounds tr"
-_OF_STIMULI = " ".join(TargetSettings.model_fields.keys() - SharedSettings.model_fields.keys())
+_NO_STIMULI = "the study has no stimuli, so no video is made"
 
 
 def _idle_by_study(trials: Trials) -> Iterator[_Rule]:
@@ -97,38 +95,51 @@ def _idle_by_study(trials: Trials) -> Iterator[_Rule]:
     yield from ((True, key, reason) for key, reason in trials.idle.items())
     yield over_time, f"{_OF_RUNS} volumes mask voxels", holds
     yield not over_time, f"{_OF_SENSORS} {_OF_SENSOR_FILES} whitening frame_window window_placement", holds
-    yield (
-        not over_time and bool(trials.whole_table.onset.isna().all()),
-        f"{_OF_RUNS} volumes",
-        "these are ready trials",
-    )
+    ready = not over_time and bool(trials.whole_table.onset.isna().all())
+    yield ready, f"{_OF_RUNS} volumes", "these are ready trials"
 
 
-def _idle_without_stimuli(trials: Trials, settings: Settings) -> Iterator[_Rule]:
-    if not (trials.whole_table.stimulus != "").any():
-        of_videos = f"generator fps modules {_OF_STIMULI} {_OF_GENERATOR} {_OF_MINDCINE} video_autoencoder"
-        of_judges = (
-            "frame_classifier video_classifier classifier_frames clip_judge inception_judge alexnet_judge"
-        )
-        yield True, f"{of_videos} {of_judges}", "the study has no stimuli, so no video is made"
-        learns_imagery = not trials.kind.over_time and (trials.whole_table.condition == "imagined").any()
-        idle = not (learns_imagery or own_parts(settings))
-        yield idle, f"{_OF_TRAINING} embedding", "the study has no stimuli, so no network is trained"
+def _idle_by_table(trials: Trials, settings: Settings) -> Iterator[_Rule]:
+    table, stimulus = trials.whole_table, ["stimulus", "stimulus_onset"]
+    if not len(table := table[table.stimulus != ""]):
+        of_videos = " ".join(_keys(TargetSettings, GeneratorSettings))
+        yield True, f"fps modules average_repeats classifier_frames {of_videos} {_JUDGES}", _NO_STIMULI
+        return
+    repeated = table.duplicated(["subject", "condition", *stimulus]).any()
+    yield not repeated, "average_repeats", "no stimulus is shown twice"
+    few = len(table.drop_duplicates(stimulus)) < FEWEST_STIMULI
+    yield few, "feature_model", f"the study has under {FEWEST_STIMULI} different stimuli"
+    blank = table.caption[table.condition == "seen"] == ""
+    yield not blank.any(), "caption_model", "every stimulus has a caption"
+    yield bool(blank.all()) and not settings.caption_model, "text_model", "no stimulus has a caption"
+    yield table.duration.max() * settings.fps < 1.25, "video_classifier", "a trial has one frame"
 
-
+# %% ../nbs/02_unused.ipynb #04d00c81
 def _reasons(*rules: _Rule) -> dict[str, str]:
     return {key: reason for holds, keys, reason in rules if holds for key in keys.split()}
 
 
-def idle_settings(settings: Settings, trials: Trials | None = None) -> dict[str, str]:
-    "The reason for each setting that does nothing under `settings`, for `trials` if they are given."
-    of_study = (*_idle_by_study(trials), *_idle_without_stimuli(trials, settings)) if trials else ()
-    return _reasons(*_idle_by_settings(settings), *of_study)
+def idle_settings(settings: Settings, trials: Trials | None = None, table: bool = True) -> dict[str, str]:
+    "The reason for each setting that does nothing under `settings`, for any `trials`, and for their `table`."
+    untrained, rules = _untrained(settings), list(_idle_by_settings(settings))
+    if trials is None:
+        kinds = [kind for kind in MODALITIES.values() if settings.decoder in (None, *DECODERS[kind.decoders])]
+    else:
+        kinds, rows = [trials.kind], trials.whole_table
+        rules += _idle_by_study(trials)
+        if table:
+            rules += _idle_by_table(trials, settings)
+            if not (rows.stimulus != "").any():
+                untrained = dict.fromkeys(["semantic", "perceptual"], _NO_STIMULI)
+            if not (rows.condition == "imagined").any():
+                untrained["imagery"] = "no trial is imagined"
+    first, *others = [_idle_in_parts(settings, kind, untrained) for kind in kinds] or [{}]
+    return {key: first[key] for key in set(first).intersection(*others)} | _reasons(*rules)
 
-# %% ../nbs/02_unused.ipynb #ca899757
+# %% ../nbs/02_unused.ipynb #572e1d06
 def refuse_idle(asked: Mapping[str, Any], settings: Settings, idle: Mapping[str, str]) -> None:
     "Refuse each of the values `asked` for that is `idle`, unless it is the preset's own or switches something off."
-    usual = resolve_settings({"preset": settings.preset})
+    usual = resolve_settings({"preset": settings.preset}).only(Settings)
     wanted = resolve_settings(settings.as_text(), asked)
     texts = wanted.as_text()
     if faults := [
@@ -147,11 +158,7 @@ def require_used(trials: Trials, overrides: Mapping[str, Any]) -> None:
         idle["fps"] = "a trial of one volume has one frame"
     filed = [key for key, value in trials.of_study.items() if asked[key] == value]
     for preset in ({}, {"preset": settings.preset}) if filed else ():
-        alone = resolve_settings(
-            trials.of_study,
-            preset,
-            {"decoder": trials.of_study.get("decoder") or trials.kind.default_decoder},
-        )
-        used = set(filed) - _reasons(*_idle_by_settings(alone), *_idle_by_study(trials)).keys()
+        alone = resolve_settings(trials.of_study, preset)
+        used = set(filed) - idle_settings(alone, trials, table=False).keys()
         idle = {key: reason for key, reason in idle.items() if key not in used}
     refuse_idle(asked, settings, idle)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from stand_ins import write_stand_ins
+from stand_ins import in_use, write_stand_ins
 
 import mindcine
 from mindcine.data.simulated_imagery import write_imagery
@@ -66,6 +66,7 @@ def test_the_test_rows_play_no_part_in_fitting(imagery, quick):
 @pytest.mark.slow
 def test_the_published_method_runs_on_stand_ins(imagery, tmp_path):
     small = dict(
+        preset="paper",
         size="16x16",
         epochs=20,
         learning_rate=0.003,
@@ -74,7 +75,7 @@ def test_the_published_method_runs_on_stand_ins(imagery, tmp_path):
         inversion_steps=2,
         generator_batch=48,
     )
-    scores = mindcine.run(imagery, tmp_path / "run", preset="paper", **write_stand_ins(tmp_path), **small)
+    scores = mindcine.run(imagery, tmp_path / "run", **in_use(imagery, write_stand_ins(tmp_path) | small))
     curves = mindcine.load_model(tmp_path / "run").curves
     assert set(curves) == {"video autoencoder", "fMRI to video", "imagery"}
     assert all(curve.training[-1] < curve.training[0] for curve in curves.values())

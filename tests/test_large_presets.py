@@ -73,6 +73,17 @@ def test_each_encoder_tells_trials_apart_and_ignores_the_order_of_channels(encod
     assert torch.equal(again.condition, condition)
 
 
+def test_a_new_decoder_can_have_a_foundation_model(tiny, small_study, tmp_path):
+    trials, weights = mindcine.load(small_study), Path(write_foundation_model("labram", tmp_path))
+    first = fitted(small_study, tiny | ENCODER_ALONE)
+    model = first.with_new_decoder(trials.train, encoder="labram", encoder_model=weights)
+    assert model.layout.encoder_shape["num_layers"] == 1 and model.frozen["encoder"]["name"] == str(weights)
+    assert "encoder" not in first.frozen | model.with_new_decoder(trials.train, decoder="ridge").frozen
+    model.save(tmp_path / "model")
+    again = mindcine.load_model(tmp_path / "model").predict(trials.test)
+    assert torch.equal(again.condition, model.predict(trials.test).condition)
+
+
 @pytest.mark.parametrize(
     ("preset", "encoder"),
     [

@@ -1,12 +1,21 @@
 """Every setting is used or refused: changing it gives another result, or an error."""
 
+import json
+import shutil
+
+import mne
 import numpy as np
+import pandas as pd
 import pytest
 
 import mindcine
-from mindcine.core.settings import ScoringSettings, Settings
+from mindcine.core.settings import OWN_SETTINGS, GeneratorSettings, Settings, Use
 from mindcine.core.store import content_digest
+from mindcine.data.cleaning import training_rows
 from mindcine.data.simulated_imagery import write_imagery
+from mindcine.decoders.ridge import RidgeDecoder
+from mindcine.parts import DECODERS
+from mindcine.targets.frozen import find_model
 
 ABSENT = "./absent/model"  # If this is looked for, the setting was used.
 CHANGES = dict(
@@ -29,32 +38,37 @@ CHANGES = dict(
     prompt_guidance=2, condition_gain=2, steering=False, samples=2, offload=True, partition="gpu", account="lab",
     time=60, memory="1G", cpus=1, gpus=0,
 )  # fmt: skip
-# These act on what the small studies here lack: a GPU, bad spans, artefacts, microvolts, repeats or many stimuli.
-NEED_MORE = {"half_precision", "skip_bad_spans", "artefacts", "unit", "average_repeats", "feature_model"}
-# These act on a run's scores and report, whose own tests show it.
-OF_A_RUN = {"preset", "seed", "description", "simulated", "folds", *ScoringSettings.model_fields}
+CHANGES |= dict(average_repeats=True, feature_model=ABSENT, preset="absent")
+JUDGES = ["frame_classifier", "video_classifier", "clip_judge", "inception_judge", "alexnet_judge"]
+# Each of these needs a study or a run that the others do not, and has its test below.
+OF_FLAWS = dict(skip_bad_spans=False, artefacts=False, unit="mV")
+OF_TRAINING = dict(seed=1, half_precision=False)
+OF_A_RUN = dict(description="Owls at dusk", simulated=False, folds="all", extra_controls=True)
 
+LABELS = dict(preset="light")
 LINEAR = dict(preset="light", size="12x12", decoder="ridge", generator="none")
 NETWORKS = dict(preset="light", size="12x12", generator="light", strength=0.5, epochs=2, patience=None)
-NETWORKS |= dict(generator_steps=4, generator_width=32, sampling_steps=4)
+NETWORKS |= dict(generator_steps=4, generator_width=32)
+NETWORKS |= dict(sampling_steps=8)  # Over two steps, the solvers are one and the same.
 
 
 def test_every_setting_is_tried():
-    assert {*CHANGES, *NEED_MORE, *OF_A_RUN} == set(Settings.model_fields)
+    tried = {*CHANGES, *JUDGES, "classifier_frames", *OF_FLAWS, *OF_TRAINING, *OF_A_RUN}
+    assert tried == set(Settings.model_fields)
 
 
 def result_of(study, settings):
     trials = mindcine.load(study, **settings)
     model = (mindcine.MindCine if trials.kind.over_time else mindcine.FluxBrain)().fit(trials.train)
-    videos = model.reconstruct(trials.test)
+    videos = model.reconstruct(trials.test[:12])
     arrays = videos.frames, videos.samples, videos.probabilities, videos.embeddings
-    losses = [history.training for history in model.curves.values()]
+    losses = [[history.training, history.held_out] for history in model.curves.values()]
     return content_digest([np.array(array) for array in arrays], losses, model.layout)
 
 
-def ignored(study, settings):
+def ignored(study, settings, changes=CHANGES):
     usual, found = result_of(study, settings), []
-    for key, value in CHANGES.items():
+    for key, value in changes.items():
         try:
             found += [key] * (result_of(study, settings | {key: value}) == usual)
         except mindcine.InputError:
@@ -74,11 +88,121 @@ def test_no_setting_is_ignored(study, settings, request):
     assert " ".join(ignored(request.getfixturevalue(study), settings)) == ""
 
 
-def test_a_study_s_own_settings_may_be_idle_in_one_run_but_not_in_all(study):
-    file = study.with_name("settings.ini")
+@pytest.mark.slow
+@pytest.mark.parametrize("study", ["small_study", "fmri"])
+def test_no_setting_is_ignored_with_labels_alone(study, request, tmp_path):
+    table = pd.read_csv(path := request.getfixturevalue(study)).drop(columns=["stimulus", "caption"])
+    table.assign(recording=f"{path.parent}/" + table.recording).to_csv(tmp_path / "trials.csv", index=False)
+    assert " ".join(ignored(tmp_path, LABELS, CHANGES | {"volumes": "each"})) == ""
+
+
+@pytest.mark.slow
+def test_no_setting_of_animatediff_is_ignored(small_study, stand_ins):
+    from stand_ins import in_use
+
+    brief = dict(decoder="ridge", fps=1, motion_frames=3, samples=1, strength=0.8, guidance=7.5, lora_rank=1)
+    settings = in_use(
+        small_study, stand_ins | brief | dict(generator_steps=1, modalities="text", sampling_steps=4)
+    )
+    # With offload the videos must stay the same. test_cuda sees that it keeps the weights off the card.
+    keys = GeneratorSettings.model_fields.keys() & CHANGES.keys() - {"offload"}
+    assert (
+        " ".join(ignored(small_study, settings, {key: CHANGES[key] for key in keys} | {"solver": "ddim"}))
+        == ""
+    )
+
+
+@pytest.mark.slow
+def test_the_seed_and_half_precision_change_training(small_study, monkeypatch):
+    monkeypatch.setattr("mindcine.core.training.has_bfloat16", lambda: True)
+    assert not ignored(small_study, NETWORKS, OF_TRAINING)
+
+
+def test_the_settings_for_a_flawed_recording_change_its_signals():
+    microvolts = np.random.default_rng(0).normal(0, 10, (3, 6200))
+    microvolts[0, 1120:1140] += 2000
+    table = dict(onset=np.arange(1, 61), duration=0.5, label=["a", "b"] * 30, group=np.arange(60) // 12)
+
+    def fitted_on(**settings):
+        raw = mne.io.RawArray(
+            microvolts.copy(), mne.create_info(["O1", "Oz", "O2"], 100, "eeg"), verbose="error"
+        )
+        raw.set_annotations(mne.Annotations(5.1, 0.1, "BAD"))
+        training = mindcine.load(raw, table=table, **{"unit": "uV"} | settings).train
+        return content_digest(training_rows(training, training.resolve()).signals)
+
+    assert len({fitted_on(), *(fitted_on(**{key: value}) for key, value in OF_FLAWS.items())}) == 4
+
+
+@pytest.mark.slow
+def test_each_judge_is_used_or_refused(small_study, stand_ins):
+    trials, none = (
+        mindcine.load(small_study, **LINEAR | {"size": "64x64"}),
+        dict.fromkeys(JUDGES) | {"classifier_frames": 2},
+    )
+    videos = mindcine.MindCine().fit(trials.train).reconstruct(trials.test)
+
+    def scored(**settings):
+        scores = mindcine.evaluate(videos, trials.test, **none | settings)
+        return scores.table().to_csv(), str(scores.left_out)
+
+    results = [scored(), scored(frame_classifier=stand_ins["frame_classifier"], classifier_frames=1)]
+    results += [scored(**{key: stand_ins[key] or ABSENT}) for key in JUDGES]
+    assert len(set(results)) == len(results)
+    assert not ignored(small_study, LINEAR, dict.fromkeys(JUDGES, ABSENT))
+
+
+@pytest.mark.slow
+def test_the_settings_of_a_run_show_in_its_folder(small_study, tmp_path):
+    mindcine.run(small_study, tmp_path, **LINEAR, **OF_A_RUN)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count(OF_A_RUN["description"]) > 1  # Besides the list of settings.
+    assert "simulated" not in (tmp_path / "methods.md").read_text(encoding="utf-8").lower()
+    assert pd.read_csv(tmp_path / "trials.csv").fold.nunique() == 3
+    assert "before the stimulus" in json.loads((tmp_path / "metrics.json").read_text())["baselines"]
+
+
+def test_a_study_s_own_settings_may_be_idle_in_one_run_but_not_in_all(small_study, tmp_path):
+    study = shutil.copytree(small_study.parent, tmp_path / "study")
+    file = study / "settings.ini"
     file.write_text("encoder = mlp\nepochs = 3")
     assert result_of(study, LINEAR)
     for text in ("generator = none\nencoder = mlp", "delay = 6"):
         file.write_text(text)
         with pytest.raises(mindcine.InputError, match="would do nothing"):
             result_of(study, LINEAR)
+
+
+def test_a_part_s_own_settings_and_models_are_checked_and_saved(small_study, tmp_path, monkeypatch):
+    class Scaled(RidgeDecoder):
+        @staticmethod
+        def uses(settings):
+            return [Use("gain gain_model")]
+
+        @staticmethod
+        def models(settings):
+            return {"gain": settings.gain_model}
+
+        def latents(self, signals):
+            gain = self.settings.gain * float(find_model(self.settings.gain_model).path.read_text())
+            return gain * super().latents(signals)
+
+    (weights := tmp_path / "gain.txt").write_text("0.5")
+    monkeypatch.setitem(DECODERS["eeg"], "scaled", Scaled)
+    for key, default in {"gain": 1.0, "gain_model": ""}.items():
+        monkeypatch.setitem(OWN_SETTINGS, key, default)
+    trials, own = mindcine.load(small_study, **LINEAR), dict(decoder="scaled", gain_model=weights)
+    for settings in ({"gain": 2}, own | {"epochs": 3}):
+        with pytest.raises(mindcine.InputError, match="would do nothing"):
+            mindcine.MindCine(**settings).fit(trials.train)
+    model = mindcine.MindCine(**own).fit(trials.train)
+    model.save(tmp_path / "model")
+    videos = model.reconstruct(trials.test)
+
+    OWN_SETTINGS["gain"], moved = 3.0, shutil.copy(weights, tmp_path / "moved.txt")
+    weights.write_text("0.25")
+    with pytest.raises(mindcine.InputError, match="have changed since"):
+        mindcine.load_model(tmp_path / "model")
+    assert np.array_equal(
+        mindcine.load_model(tmp_path / "model", gain_model=moved).reconstruct(trials.test), videos
+    )

@@ -24,7 +24,7 @@ from ..core.training import Batch, Fold, History
 from ..models.prototypes import class_means
 from ..targets.targets import TargetBases
 
-# %% ../../nbs/decoders/00_decoder.ipynb #10fddeeb
+# %% ../../nbs/decoders/00_decoder.ipynb #83809a81
 class Decoder(nn.Module, ABC):
     "Signals to the coordinates of latents and, if the layout has one, of a condition."
 
@@ -33,6 +33,7 @@ class Decoder(nn.Module, ABC):
     held_out: Tensor | None = None
     held_out_condition: Tensor | None = None
     gives_probabilities = False  # Whether its `class_scores` are probabilities.
+    adapts = False  # Whether `fit` also takes a decoder of other subjects, and keeps what they share.
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Estimator', 'EstimatorDecoder', 'estimator_decoder']
 
-# %% ../../nbs/decoders/06_estimators.ipynb #fedd4182
+# %% ../../nbs/decoders/06_estimators.ipynb #0ba9c2ab
 import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,7 +23,7 @@ from torch import Tensor, nn
 
 from ..core.errors import InputError
 from ..core.prediction import Layout
-from ..core.settings import DecoderSettings
+from ..core.settings import DecoderSettings, Use, declaring
 from ..core.tensors import Fitted
 from ..core.training import Batch, Fold, History
 from .decoder import Decoder
@@ -67,7 +67,7 @@ class Estimator(nn.Module):
                 value if value.ndim else None if value.item() == "None" else value.item()
             )
 
-# %% ../../nbs/decoders/06_estimators.ipynb #776c7e28
+# %% ../../nbs/decoders/06_estimators.ipynb #eda742fd
 class EstimatorDecoder(Decoder):
     def __init__(
         self, layout: Layout, settings: DecoderSettings, regressor: Any, classifier: Any, flat: bool
@@ -138,4 +138,5 @@ def estimator_decoder(
         )
     if regressor is not None and not get_tags(regressor).target_tags.multi_output:
         regressor = MultiOutputRegressor(regressor)
-    return partial(EstimatorDecoder, regressor=regressor, classifier=classifier, flat=flat)
+    make = partial(EstimatorDecoder, regressor=regressor, classifier=classifier, flat=flat)
+    return declaring(make, uses=lambda settings: [Use("modules")])

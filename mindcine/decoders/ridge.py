@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['RidgeDecoder']
 
-# %% ../../nbs/decoders/01_ridge.ipynb #27aec418
-from collections.abc import Sequence
+# %% ../../nbs/decoders/01_ridge.ipynb #baa58529
+from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
 from ..core.prediction import Layout
-from ..core.settings import DecoderSettings
+from ..core.settings import DecoderSettings, Use
 from ..core.training import Batch, Fold, History
 from .decoder import Decoder
 from ..linear.ridge import frame_ridge, whole_trial_ridge
 from ..models.subjects import in_fold_order
 
-# %% ../../nbs/decoders/01_ridge.ipynb #6939f9f6
+# %% ../../nbs/decoders/01_ridge.ipynb #dee9c30c
 class RidgeDecoder(Decoder):
     "Ridge from time lags to each frame's latent, and from the whole trial to the condition."
 
@@ -28,6 +28,11 @@ class RidgeDecoder(Decoder):
         if layout.frames:
             self.to_latents = frame_ridge(layout, settings)
         self.to_condition = whole_trial_ridge(layout, settings)
+
+    @staticmethod
+    def uses(settings: DecoderSettings) -> Iterator[Use]:
+        yield Use("modules whitening feature_model")
+        yield Use("frame_window window_placement", module="perceptual")
 
     def fit(self, signals: Tensor, goals: Batch, folds: Sequence[Fold]) -> dict[str, History]:
         if self.has_perceptual:

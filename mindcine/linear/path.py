@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['MOST_FRAMES', 'LinearPath']
 
-# %% ../../nbs/linear/03_path.ipynb #245d2ca0
-from collections.abc import Callable, Sequence
+# %% ../../nbs/linear/03_path.ipynb #2e467780
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -21,7 +21,7 @@ from .responses import FrameResponses, Innovations, StimulusPrior
 from ..models.embednet import frame_windows
 from ..models.subjects import each_subject
 
-# %% ../../nbs/linear/03_path.ipynb #83d016f7
+# %% ../../nbs/linear/03_path.ipynb #e8c6de4f
 _MOST_UNKNOWNS = 1024
 MOST_FRAMES = _MOST_UNKNOWNS // 2
 _FRAME_REACH, _CHANGE_REACH = 3, 2
@@ -45,7 +45,51 @@ def _fitted_mixing(guesses: Sequence[Tensor], truths: Sequence[Tensor]) -> Tenso
         gram, cross = gram + terms.T @ terms, cross + terms.T @ truth.flatten().double()
     return torch.linalg.solve(gram + 10 * torch.eye(len(gram)), cross).float()
 
-# %% ../../nbs/linear/03_path.ipynb #cdedad64
+
+def _responses(models: Iterable[FrameResponses]) -> list[Tensor]:
+    "Each subject's, at one size, so that a strong subject does not speak for all."
+    fitted = [model.responses.cpu().flatten(0, 1) for model in models]
+    return [responses / responses.norm().clamp(min=1e-12) for responses in fitted]
+
+# %% ../../nbs/linear/03_path.ipynb #47c87317
+def _fit(
+    self: "LinearPath",
+    signals: Tensor,
+    latents: Tensor,
+    subjects: Tensor,
+    folds: Sequence[Fold],
+    trained: "LinearPath | None" = None,
+) -> list[Tensor]:
+    "Returns each subject's predictions for the first fold's held-out rows. A `trained` path lends what is shared."
+    if trained is None:
+        self.prior.fit(latents)
+    else:
+        self.prior.load_state_dict(trained.prior.state_dict())
+    features, pooled = self.prior.features(latents), F.avg_pool1d(signals, self.step)
+    by_subject, nobody = list(each_subject(subjects, folds)), torch.zeros(self.unknowns, 0)
+    for subject, (rows, _) in enumerate(by_subject):
+        innovations, model = self.innovations[subject], self.models[subject]
+        innovations.calibrate(pooled[rows])
+        for part in torch.tensor(rows).split(256):
+            pooled[part] = innovations(pooled[part])
+        model.fit(pooled[rows], features[rows], self.prior, nobody)
+
+    alone, lent = _responses(self.models), _responses(trained.models) if trained else []
+    guesses, truths = [], []
+    for subject, (rows, own_folds) in enumerate(by_subject):
+        model = self.models[subject]
+        others = torch.cat([nobody, *lent, *alone[:subject], *alone[subject + 1 :]], dim=1)
+        for fit, held in own_folds:
+            model.fit(pooled[rows[fit]], features[rows[fit]], self.prior, others)
+            self._first_fold.setdefault(subject, deepcopy(model))
+            guesses.append(model(pooled[rows[held]]))
+            truths.append(features[rows[held], :, :-1])
+        model.fit(pooled[rows], features[rows], self.prior, others)
+
+    self.mixing = trained.mixing.cpu().clone() if trained else _fitted_mixing(guesses, truths)
+    return [self._mixed(first_fold) for first_fold in guesses[:: len(folds)]]
+
+# %% ../../nbs/linear/03_path.ipynb #f496eea7
 class LinearPath(nn.Module):
     "Signals to the first `count` coordinates of each frame's latent."
 
@@ -69,53 +113,13 @@ class LinearPath(nn.Module):
         self.unknowns = windows.bins * (self.count + 1)
         self._first_fold: dict[int, FrameResponses] = {}  # Each subject's, without that fold's held-out rows.
 
-    def _responses(self) -> list[Tensor]:
-        "Each subject's, at one size, so that a strong subject does not speak for all."
-        fitted = [model.responses.cpu().flatten(0, 1) for model in self.models]
-        return [responses / responses.norm().clamp(min=1e-12) for responses in fitted]
-
     def _whitened(self, signals: Tensor, subject: int) -> Tensor:
         return self.innovations[subject](F.avg_pool1d(signals, self.step))
 
     def _mixed(self, guesses: Tensor) -> Tensor:
         return self.prior.coordinates(_mixing_terms(guesses) @ self.mixing)
 
-    def fit(
-        self,
-        signals: Tensor,
-        latents: Tensor,
-        subjects: Tensor,
-        folds: Sequence[Fold],
-        trained: "LinearPath | None" = None,
-    ) -> list[Tensor]:
-        "Returns each subject's predictions for the first fold's held-out rows. A `trained` path lends what is shared."
-        if trained is None:
-            self.prior.fit(latents)
-        else:
-            self.prior.load_state_dict(trained.prior.state_dict())
-        features, pooled = self.prior.features(latents), F.avg_pool1d(signals, self.step)
-        by_subject, nobody = list(each_subject(subjects, folds)), torch.zeros(self.unknowns, 0)
-        for subject, (rows, _) in enumerate(by_subject):
-            innovations, model = self.innovations[subject], self.models[subject]
-            innovations.calibrate(pooled[rows])
-            for part in torch.tensor(rows).split(256):
-                pooled[part] = innovations(pooled[part])
-            model.fit(pooled[rows], features[rows], self.prior, nobody)
-
-        alone, lent = self._responses(), trained._responses() if trained else []
-        guesses, truths = [], []
-        for subject, (rows, own_folds) in enumerate(by_subject):
-            model = self.models[subject]
-            others = torch.cat([nobody, *lent, *alone[:subject], *alone[subject + 1 :]], dim=1)
-            for fit, held in own_folds:
-                model.fit(pooled[rows[fit]], features[rows[fit]], self.prior, others)
-                self._first_fold.setdefault(subject, deepcopy(model))
-                guesses.append(model(pooled[rows[held]]))
-                truths.append(features[rows[held], :, :-1])
-            model.fit(pooled[rows], features[rows], self.prior, others)
-
-        self.mixing = trained.mixing.cpu().clone() if trained else _fitted_mixing(guesses, truths)
-        return [self._mixed(first_fold) for first_fold in guesses[:: len(folds)]]
+    fit = _fit
 
     def forward(self, signals: Tensor, subject: int) -> Tensor:
         return self._mixed(self.models[subject](self._whitened(signals, subject)))

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['BANDS', 'band_weights', 'differential_entropy', 'Encoder', 'MlpEncoder', 'ConvEncoder', 'braindecode_encoder']
 
-# %% ../../nbs/models/02_encoders.ipynb #62c13d16
-from collections.abc import Callable
+# %% ../../nbs/models/02_encoders.ipynb #5d389280
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
 
 from ..core.errors import InputError
 from ..core.prediction import Layout
-from ..core.settings import DecoderSettings
+from ..core.settings import DecoderSettings, Use, declaring
 from .embednet import EmbedNet, Whitener, hidden_layers, whole_trial
 
 # %% ../../nbs/models/02_encoders.ipynb #f056338d
@@ -47,7 +47,7 @@ def differential_entropy(signals: Tensor, rate: float) -> Tensor:
     floored = torch.cat(power).clamp(min=1e-30)  # The floor keeps a flat channel finite.
     return torch.log2(100 * floored).view(*signals.shape[:-1], -1)
 
-# %% ../../nbs/models/02_encoders.ipynb #40b53648
+# %% ../../nbs/models/02_encoders.ipynb #3dbf2251
 class Encoder(nn.Module):
     "What the semantic module needs of an encoder."
 
@@ -75,6 +75,10 @@ class MlpEncoder(Encoder):
         self.register_buffer("mean", torch.zeros(widths[0]))
         self.register_buffer("spread", torch.ones(widths[0]))
 
+    @staticmethod
+    def uses(settings: DecoderSettings) -> Iterator[Use]:
+        yield Use("mlp_widths")
+
     def _features(self, signals: Tensor) -> Tensor:
         return (
             signals if self.window.band_power else differential_entropy(signals, self.window.rate)
@@ -95,13 +99,17 @@ class ConvEncoder(Encoder):
         super().__init__()
         self.net, self.width = EmbedNet(layout.window, whole_trial(layout.window), settings), settings.width
 
+    @staticmethod
+    def uses(settings: DecoderSettings) -> Iterator[Use]:
+        yield Use("width spatial_filters temporal_filter dropout")
+
     def calibrate(self, signals: Tensor) -> None:
         self.net.calibrate(signals)
 
     def forward(self, signals: Tensor) -> Tensor:
         return self.net(signals)[:, 0]
 
-# %% ../../nbs/models/02_encoders.ipynb #a4357af9
+# %% ../../nbs/models/02_encoders.ipynb #a2fcd8fb
 class _NetworkEncoder(Encoder):
     def __init__(self, network: nn.Module, channels: int, width: int) -> None:
         super().__init__()
@@ -131,4 +139,4 @@ def braindecode_encoder(
                 "Give it other options, or raise resample or after."
             ) from None
 
-    return make
+    return declaring(make, uses=lambda settings: [Use("width")])

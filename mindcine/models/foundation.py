@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['channel_matrix', 'encoder_weights', 'encoder_shape', 'FoundationEncoder']
 
-# %% ../../nbs/models/04_foundation.ipynb #0147312d
-import math
-from collections.abc import Sequence
+# %% ../../nbs/models/04_foundation.ipynb #803c7479
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from ..core.errors import InputError, listing
 from ..core.prediction import Layout
 from ..core.progress import log
-from ..core.settings import DecoderSettings
+from ..core.settings import DecoderSettings, Use
 from .backbones import BACKBONES, GRAM_CHANNELS, Shape
 from .encoders import Encoder
 from ..targets.frozen import find_model
@@ -42,28 +41,48 @@ def channel_matrix(
         }
     return list(rows), torch.stack(list(rows.values())) if rows else torch.empty(0, len(names))
 
-# %% ../../nbs/models/04_foundation.ipynb #c9741169
-def encoder_weights(settings: DecoderSettings) -> str | None:
-    "The name of the foundation model's files, if the settings call for any."
-    if settings.encoder not in BACKBONES or not (settings.pretrained or settings.encoder_model):
-        return None
+# %% ../../nbs/models/04_foundation.ipynb #67a9fce2
+def encoder_weights(settings: DecoderSettings) -> dict[str, str]:
+    "The name of the foundation model's files under the job `encoder`, if the settings call for any."
+    if not (settings.pretrained or settings.encoder_model):
+        return {}
     if not (name := settings.encoder_model or BACKBONES[settings.encoder].usual_weights):
         raise InputError(
             "Gram's weights are on no model hub. Download base.pth from iiieeeve/Gram, and set encoder_model to it."
         )
-    return name
+    return {"encoder": name}
 
 
 def encoder_shape(settings: DecoderSettings) -> Shape:
     "The sizes of the foundation model, which a saved model keeps so that it needs those files no more."
-    return (
-        BACKBONES[settings.encoder].shape_of(find_model(name)) if (name := encoder_weights(settings)) else {}
-    )
+    name = encoder_weights(settings).get("encoder")
+    return BACKBONES[settings.encoder].shape_of(find_model(name)) if name else {}
 
-# %% ../../nbs/models/04_foundation.ipynb #c03e1a98
+
+def _matrices(layout: Layout, encoder: str) -> tuple[list[str], Tensor, Tensor]:
+    "The channels that `encoder` is given, $M$ and $R$."
+    kind, window = BACKBONES[encoder], layout.window
+    names, mixing = channel_matrix(
+        window.sites or window.channels, kind.vocabulary(layout.encoder_shape), kind.average_reference
+    )
+    samples = round(window.samples * kind.rate / window.rate)
+    if not names:
+        raise InputError(
+            f"{encoder} can use none of the channels {listing(window.channels)}. "
+            "Set montage or channel_names, or choose another encoder."
+        )
+    if samples > kind.most_seconds * kind.rate:
+        raise InputError(
+            f"{encoder} takes at most {kind.most_seconds} s, and the window is longer. Lower duration."
+        )
+    resampling = resample_poly(np.eye(window.samples, dtype=np.float32), samples, window.samples, axis=1)
+    return names, mixing, torch.from_numpy(np.pad(resampling, [(0, 0), (0, -samples % kind.rate)]))
+
+# %% ../../nbs/models/04_foundation.ipynb #bbb92d98
 class FoundationEncoder(Encoder):
     "The foundation model that the setting `encoder` names."
 
+    models, pretrained_shape = staticmethod(encoder_weights), staticmethod(encoder_shape)
     mixing: Tensor
     resampling: Tensor
 
@@ -71,27 +90,15 @@ class FoundationEncoder(Encoder):
         super().__init__()
         kind, window = BACKBONES[settings.encoder], layout.window
         self.settings, self.width, self.channels = settings, settings.width, window.channels
-        names, mixing = channel_matrix(
-            window.sites or window.channels, kind.vocabulary(layout.encoder_shape), kind.average_reference
-        )
-        samples = round(window.samples * kind.rate / window.rate)
-        if not names:
-            raise InputError(
-                f"{settings.encoder} can use none of the channels {listing(window.channels)}. "
-                "Set montage or channel_names, or choose another encoder."
-            )
-        if (seconds := math.ceil(samples / kind.rate)) > kind.most_seconds:
-            raise InputError(
-                f"{settings.encoder} takes at most {kind.most_seconds} s, and the window is longer. Lower duration."
-            )
-        resampling = resample_poly(np.eye(window.samples, dtype=np.float32), samples, window.samples, axis=1)
+        names, mixing, resampling = _matrices(layout, settings.encoder)
         self.register_buffer("mixing", mixing)
-        self.register_buffer(
-            "resampling", torch.from_numpy(np.pad(resampling, [(0, 0), (0, seconds * kind.rate - samples)]))
+        self.register_buffer("resampling", resampling)
+        self.samples, seconds = (
+            round(window.samples * kind.rate / window.rate),
+            resampling.shape[1] // kind.rate,
         )
-
         try:
-            self.backbone, self.samples = kind(names, seconds, layout.encoder_shape).eval(), samples
+            self.backbone = kind(names, seconds, layout.encoder_shape).eval()
         except (RuntimeError, TypeError, AssertionError) as error:
             raise InputError(
                 f"encoder_model = {settings.encoder_model} does not describe a {settings.encoder} model ({error})."
@@ -108,6 +115,10 @@ class FoundationEncoder(Encoder):
             nn.Linear(features, self.width),
         )
 
+    @staticmethod
+    def uses(settings: DecoderSettings) -> Iterator[Use]:
+        yield Use("encoder_model pretrained encoder_learning_rate width dropout")
+
     def calibrate(self, signals: Tensor) -> None:
         name, spread = self.settings.encoder, float(signals.std(-1).median())
         if self.backbone.unit and not 1e-7 < spread < 1e-2:
@@ -120,8 +131,8 @@ class FoundationEncoder(Encoder):
             if column.abs().max() < 0.5
         ]:
             log.warning(f"{name} has no place for the channels {listing(unused, 10)}.")
-        if self.settings.pretrained and (weights := encoder_weights(self.settings)):
-            self.backbone.load_pretrained(find_model(weights))
+        if self.settings.pretrained:
+            self.backbone.load_pretrained(find_model(encoder_weights(self.settings)["encoder"]))
         else:
             log.warning(f"{name} starts from random weights, because pretrained = false.")
 

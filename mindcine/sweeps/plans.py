@@ -6,7 +6,7 @@
 __all__ = ['MOST_JOBS', 'Values', 'TABLES', 'Axes', 'Plan', 'described', 'require_few_jobs', 'read_plan_file', 'check_plan_keys',
            'make_plan', 'PaperTable', 'find_plan']
 
-# %% ../../nbs/sweeps/00_plans.ipynb #1aaebca0
+# %% ../../nbs/sweeps/00_plans.ipynb #b2c9cb9f
 import itertools
 import math
 from collections.abc import Mapping
@@ -18,18 +18,18 @@ import pandas as pd
 from pydantic import BaseModel
 
 from ..core.errors import InputError, suggestion
+from ..core.setting_types import Several
 from mindcine.core.settings import (
     CLUSTER_SETTINGS,
     OWN_SETTINGS,
     Settings,
-    TextList,
     pretraining_band,
     read_ini,
     validated,
 )
 from ..datasets.studies import find_dataset, study_settings
 
-# %% ../../nbs/sweeps/00_plans.ipynb #e704c04f
+# %% ../../nbs/sweeps/00_plans.ipynb #debb52f3
 MOST_JOBS = 10_000
 Values = dict[str, Any]
 
@@ -37,9 +37,9 @@ Values = dict[str, Any]
 class Axes(BaseModel, coerce_numbers_to_str=True):
     "The keys of `[plan]` that are not settings."
 
-    subjects: TextList = ()
-    seeds: TextList = ()
-    rows: TextList = ()
+    subjects: Several[str] = ()
+    seeds: Several[str] = ()
+    rows: Several[str] = ()
     compare_with: str = ""
 
 
