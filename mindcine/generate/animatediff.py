@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['sampled_frames', 'frame_places', 'stretched', 'unet_passes', 'AnimateDiffGenerator']
 
-# %% ../../nbs/generate/03_animatediff.ipynb #feff13ef
+# %% ../../nbs/generate/03_animatediff.ipynb #6076bc33
 import json
 import math
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ from torch import Tensor
 from ..core.errors import InputError, require_extra
 from ..core.prediction import Layout, Prediction
 from ..core.progress import timed
-from ..core.settings import GeneratorSettings
+from ..core.settings import GeneratorSettings, Use
 from ..core.store import training_settings
 from ..core.tensors import Fitted, device, has_bfloat16, seeded
 from ..core.training import History
@@ -121,7 +121,7 @@ def _check(settings: GeneratorSettings, frames: int) -> None:
     if settings.lora_rank:
         require_extra("peft", "large")
 
-# %% ../../nbs/generate/03_animatediff.ipynb #9b18939f
+# %% ../../nbs/generate/03_animatediff.ipynb #2e0bd631
 class AnimateDiffGenerator(DiffusionGenerator):
     "The models that the settings `video_model` and `motion_model` name."
 
@@ -134,6 +134,12 @@ class AnimateDiffGenerator(DiffusionGenerator):
         super().__init__(layout, settings)
         self.lora: Any = Fitted("weights")
         self.still = layout.frames == 1 and bool(settings.motion_frames)
+
+    @classmethod
+    def uses(cls, settings: GeneratorSettings) -> Iterator[Use]:
+        yield from super().uses(settings)
+        yield Use("video_model motion_model motion_frames lora_rank offload prompt_guidance")
+        yield Use("generator_steps generator_learning_rate", settings.lora_rank > 0, "lora_rank = 0")
 
     @classmethod
     def models(cls, settings: GeneratorSettings) -> dict[str, str]:

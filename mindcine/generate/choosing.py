@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Chosen', 'Audition', 'best_option', 'Undecided', 'Choice', 'fit_generator']
 
-# %% ../../nbs/generate/06_choosing.ipynb #5de59c00
-from collections.abc import Callable, Mapping, Sequence
+# %% ../../nbs/generate/06_choosing.ipynb #dd1a00e9
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -20,11 +20,12 @@ from torch import Tensor
 from ..core.errors import InputError
 from ..core.prediction import Prediction
 from ..core.progress import log
-from ..core.settings import GeneratorSettings
+from ..core.settings import GeneratorSettings, Use
 from ..core.tensors import in_batches
 from ..core.training import History
 from ..data.stimuli import Clips
 from .generator import DiffusionGenerator, Generator
+from .light import LightGenerator
 from .natural import NaturalGenerator
 from .patches import patch_tokens
 from ..targets.codec import Codec, as_pixels
@@ -166,9 +167,13 @@ def _best_kind(
         return {"generator": best} | values, natural, reason
     return {"generator": best}, None, reason
 
-# %% ../../nbs/generate/06_choosing.ipynb #dac546dd
+# %% ../../nbs/generate/06_choosing.ipynb #e0f63e53
 class Undecided(Generator):
     "Stands for `generator = auto` until fitting has chosen."
+
+    @classmethod
+    def uses(cls, settings: GeneratorSettings) -> Iterator[Use]:
+        yield from (*LightGenerator.uses(settings), *NaturalGenerator.uses(settings))
 
     @classmethod
     def models(cls, settings: GeneratorSettings) -> dict[str, str]:

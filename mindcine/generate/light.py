@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['FrameDenoiser', 'degrade', 'LightGenerator']
 
-# %% ../../nbs/generate/02_light.ipynb #2c4301e0
+# %% ../../nbs/generate/02_light.ipynb #f999c246
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
 from ..core.prediction import Layout, Prediction
-from ..core.settings import GeneratorSettings
+from ..core.settings import GeneratorSettings, Use
 from ..core.training import History
 from .generator import DiffusionGenerator
 
@@ -59,7 +60,7 @@ def _like(rows: Tensor) -> Tensor:
     "Noise with the covariance of the centred `rows`."
     return torch.tensordot(torch.randn(len(rows), len(rows), device=rows.device), rows, 1) / len(rows) ** 0.5
 
-# %% ../../nbs/generate/02_light.ipynb #06a6dadd
+# %% ../../nbs/generate/02_light.ipynb #8f7868b2
 class LightGenerator(DiffusionGenerator):
     "A `FrameDenoiser`, trained from nothing."
 
@@ -74,6 +75,11 @@ class LightGenerator(DiffusionGenerator):
             settings.generator_width,
         )
         self.register_buffer("spread", torch.ones(layout.condition_shape[0], 1))
+
+    @classmethod
+    def uses(cls, settings: GeneratorSettings) -> Iterator[Use]:
+        yield from super().uses(settings)
+        yield Use("generator_steps generator_learning_rate generator_width")
 
     def noise_schedule(self) -> dict[str, object]:
         return dict(beta_schedule="squaredcos_cap_v2", prediction_type="sample", timestep_spacing="trailing")

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['blurred', 'coarse_contrast', 'with_contrast', 'steering', 'animated', 'noise_schedule', 'NaturalGenerator']
 
-# %% ../../nbs/generate/05_natural.ipynb #e66a0cf8
-from collections.abc import Callable, Mapping
+# %% ../../nbs/generate/05_natural.ipynb #21f50401
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from itertools import product
 from typing import Any, ClassVar
@@ -17,11 +17,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.prediction import Layout, Prediction
-from ..core.settings import GeneratorSettings, SamplerSettings
+from ..core.settings import GeneratorSettings, SamplerSettings, Use
 from ..core.store import cached, content_digest
 from ..core.tensors import device, in_batches
 from ..data.stimuli import Clips
-from .generator import Generator
+from .generator import Generator, sampler_uses
 from .patches import GRID, PatchPrior, Quilter, resized
 from .sampling import Steering, guided_sample, make_scheduler, seeded_noise
 from ..targets.codec import Codec, as_frames, as_pixels
@@ -118,7 +118,7 @@ def animated(still: Tensor, coarse: Tensor) -> Tensor:
     path = (_pan(still, coarse, middle) * still.shape[-2:]).round().astype(int)
     return coarse + torch.stack([_shifted(still - coarse[middle], *place) for place in path])
 
-# %% ../../nbs/generate/05_natural.ipynb #551b23b3
+# %% ../../nbs/generate/05_natural.ipynb #5f1e6319
 _MOST_PICTURES, _LONGEST_SIDE = 2000, 128
 _BETA, _MOST_NOISE, _WIDER = 200, 0.15, 1.8
 
@@ -144,6 +144,11 @@ class NaturalGenerator(Generator):
         scale = min(1, _LONGEST_SIDE / max(settings.size)) / GRID
         self.width, self.height = (GRID * max(2, round(side * scale)) for side in settings.size)
         self.sources = np.empty(0, int)  # Which training clip gave each picture. Known only while fitting.
+
+    @classmethod
+    def uses(cls, settings: GeneratorSettings) -> Iterator[Use]:
+        yield from sampler_uses(settings)
+        yield Use("steering patch_model")
 
     @classmethod
     def models(cls, settings: GeneratorSettings) -> dict[str, str]:
