@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BLOCK_NAMES', 'ONSETS', 'RATE', 'SeedDV', 'write_seed_dv']
 
-# %% ../../nbs/datasets/03_seed_dv.ipynb #663d87f5
+# %% ../../nbs/datasets/03_seed_dv.ipynb #3a86b924
 import re
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from pydantic import BaseModel, Field
 from ..core.errors import InputError, Problems, listing
 from ..core.files import read_array, read_text, require_free_folder, write_text, written_whole
 from ..core.progress import progress
-from ..core.settings import Settings, Size, format_settings, validated
+from ..core.setting_types import Size
+from ..core.settings import Settings, format_settings, validated
 from ..core.videos import encode_mp4
 from ..data.simulation import SimulatedBrain
 from .dataset import Dataset, picked
