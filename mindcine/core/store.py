@@ -6,7 +6,7 @@
 __all__ = ['Computation', 'Saver', 'training_settings', 'content_digest', 'cache_key', 'array_digest', 'Store', 'cache_folder',
            'fill_cache', 'read_cached', 'cached', 'working_in', 'work_entry', 'kept']
 
-# %% ../../nbs/core/04_store.ipynb #8a23080f
+# %% ../../nbs/core/04_store.ipynb #df407b6b
 import hashlib
 import json
 import os
@@ -28,7 +28,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 import mindcine
-from .files import locked, written_whole
+from .files import locked, writing
 from .settings import Group, SamplerSettings
 
 # %% ../../nbs/core/04_store.ipynb #ac6afb3f
@@ -110,7 +110,7 @@ def array_digest(array: np.ndarray) -> str:
     "A digest of an array's shape and values."
     return cache_key(array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())
 
-# %% ../../nbs/core/04_store.ipynb #2833103e
+# %% ../../nbs/core/04_store.ipynb #64880c4b
 def _checksum(key: str, tensors: Mapping[str, Tensor]) -> dict[str, str]:
     total = zlib.crc32(key.encode())
     for name, tensor in sorted(tensors.items()):
@@ -131,9 +131,9 @@ class Store:
 
     def save(self, key: str, tensors: Mapping[str, Tensor]) -> None:
         on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        with written_whole(self.path(key), flush=False) as draft:
-            try:
-                safetensors.torch.save_file(on_cpu, draft, _checksum(key, on_cpu))
+        with writing(path := self.path(key)):
+            try:  # It writes beside the file and then renames, so no reader finds half an entry.
+                safetensors.torch.save_file(on_cpu, path, _checksum(key, on_cpu))
             except safetensors.SafetensorError as error:
                 raise OSError(str(error)) from error
 

@@ -6,11 +6,12 @@
 __all__ = ['Factors', 'Merit', 'standardised', 'Responses', 'fit_responses', 'EncodingModel', 'blurred_views', 'best_features',
            'closeness', 'VoxelRegression', 'without_shared_noise', 'Inversion']
 
-# %% ../../nbs/linear/00_encoding.ipynb #43c0bab6
+# %% ../../nbs/linear/00_encoding.ipynb #e3ccc391
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 import torch
@@ -110,7 +111,7 @@ def best_features(x: Tensor, candidates: Sequence[Tensor]) -> Tensor:
         key=lambda features: float(EncodingModel(features.flatten(0, 1)).evidence(x, rows).sum()),
     )
 
-# %% ../../nbs/linear/00_encoding.ipynb #83f91b27
+# %% ../../nbs/linear/00_encoding.ipynb #ea2d1ecc
 Factors = tuple[Tensor, Tensor]  # (voxels, rank) and (rank, targets), whose product is a weight matrix.
 
 
@@ -127,6 +128,22 @@ def _clearly_positive(by_fold: Tensor) -> bool:
     return bool(by_fold.mean() > 3 * by_fold.std(correction=0) / max(1, len(by_fold) - 1) ** 0.5)
 
 
+@dataclass(frozen=True)
+class _Solutions:
+    "Maps from the `kept` voxels, less their `mean` and times their `gain`, to the targets less their `centre`."
+
+    kept: Tensor
+    mean: Tensor
+    gain: Tensor
+    centre: Tensor
+    candidates: Iterator[Factors]
+
+    def guesses(self, x: Tensor) -> Iterator[Tensor]:
+        # The first factor is the large one, and several candidates in a row share it.
+        project = lru_cache(1)(((x[..., self.kept] - self.mean) * self.gain).matmul)
+        return (project(left) @ right + self.centre for left, right in self.candidates)
+
+# %% ../../nbs/linear/00_encoding.ipynb #d38a1811
 class VoxelRegression(Fitted, ABC):
     "A linear map from the best voxels, chosen among `candidates` on folds. Inputs are `(trials, volumes, voxels)`."
 
@@ -143,17 +160,14 @@ class VoxelRegression(Fitted, ABC):
     def candidates(self, x: Tensor, y: Tensor, encoding: EncodingModel) -> Iterator[Factors]:
         "Maps from standardised `x` to centred `y`. The first serves if the folds cannot choose."
 
-    def _solutions(self, x: Tensor, y: Tensor, features: Tensor, rows: Tensor) -> Iterator[None]:
-        "Take on each candidate in turn, as fitted to `rows`."
+    def _solutions(self, x: Tensor, y: Tensor, features: Tensor, rows: Tensor) -> Iterator[_Solutions]:
+        "The candidates as fitted to `rows`, for each choice of voxels."
         encoding, targets = EncodingModel(features[rows].flatten(0, 1)), y[rows].flatten(0, 1)
-        ranked = encoding.ranked(x, rows)[: self.most_voxels]
+        ranked, centre = encoding.ranked(x, rows)[: self.most_voxels], targets.mean(0)
         for fraction in _VOXEL_FRACTIONS:
-            self.kept = ranked[: math.ceil(fraction * len(ranked))].sort().values
-            voxels, mean, gain = standardised(x[..., self.kept][rows].flatten(0, 1))
-            for left, right in self.candidates(voxels, targets - targets.mean(0), encoding):
-                self.weights = gain[:, None] * left @ right
-                self.intercept = targets.mean(0) - mean @ self.weights
-                yield
+            kept = ranked[: math.ceil(fraction * len(ranked))].sort().values
+            voxels, mean, gain = standardised(x[..., kept][rows].flatten(0, 1))
+            yield _Solutions(kept, mean, gain, centre, self.candidates(voxels, targets - centre, encoding))
 
     def fit(
         self,
@@ -167,10 +181,8 @@ class VoxelRegression(Fitted, ABC):
         features = best_features(x, [y, *views]) if views else _compact(y)
         guesses = []
         for fit, held in folds:
-            part = x[held]
-            guesses.append(
-                torch.stack([self(part) for _ in self._solutions(x, y, features, torch.tensor(fit))])
-            )
+            choices = self._solutions(x, y, features, torch.tensor(fit))
+            guesses.append(torch.stack([guess for choice in choices for guess in choice.guesses(x[held])]))
 
         def gains(merit: Merit) -> Tensor:
             "`(folds, candidates)`: how much better than the mean of the fitted rows."
@@ -184,7 +196,11 @@ class VoxelRegression(Fitted, ABC):
         best = int(merits.mean(0).argmax())
         best = best if _clearly_positive(merits[:, best]) else 0
         self.beats_the_mean = _clearly_positive(gains(closeness)[:, best])
-        next(islice(self._solutions(x, y, features, torch.arange(len(x))), best, None))
+        which, number = divmod(best, len(guesses[0]) // len(_VOXEL_FRACTIONS))
+        choice = next(islice(self._solutions(x, y, features, torch.arange(len(x))), which, None))
+        left, right = next(islice(choice.candidates, number, None))
+        self.kept, self.weights = choice.kept, choice.gain[:, None] * left @ right
+        self.intercept = choice.centre - choice.mean @ self.weights
         held_out = torch.cat([torch.tensor(held) for _, held in folds])
         return self(x).index_copy(0, held_out, torch.cat([candidates[best] for candidates in guesses]))
 
