@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['noise_like', 'extra_controls']
 
-# %% ../nbs/06_extra_controls.ipynb #04d3d595
+# %% ../nbs/06_extra_controls.ipynb #dbad7794
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,6 +22,7 @@ from .core.videos import Videos
 from .data.trials import Trials
 from .model import Model
 from .models.encoders import BANDS
+from .unused import idle_settings
 
 # %% ../nbs/06_extra_controls.ipynb #662cc668
 def noise_like(signals: Tensor, count: int, seed: int) -> Tensor:
@@ -61,7 +62,7 @@ def _earlier(trials: Trials) -> tuple[pd.DataFrame, float]:
         onset=table.onset.mask(follows).ffill() - seconds, duration=seconds
     ).sort_index(), seconds
 
-# %% ../nbs/06_extra_controls.ipynb #41e809ab
+# %% ../nbs/06_extra_controls.ipynb #7bf0a5d4
 def extra_controls(model: Model, training: Trials, test: Trials) -> tuple[dict[str, Videos], dict[str, str]]:
     "Each control's videos for `test`, and the reason for any that these data do not allow."
     settings, window = model.settings, model.layout.window
@@ -84,7 +85,11 @@ def extra_controls(model: Model, training: Trials, test: Trials) -> tuple[dict[s
             before=0,
             after=0,
             baseline=(0, seconds),
-            **({"window_placement": "even"} if model.layout.frames else {}),
+            **(
+                {"window_placement": "even"}
+                if "window_placement" not in idle_settings(settings, training)
+                else {}
+            ),
         )
         return model.with_new_decoder(training_then, **unfiltered).reconstruct(test_then)
 

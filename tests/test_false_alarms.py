@@ -79,6 +79,13 @@ def blocks_with_their_own_offsets(rng):
     return dealt(rng, block := np.arange(240) // 12), 2 * rng.normal(size=(20, VALUES))[block]
 
 
+def blocks_in_two_files(rng, classes, size=10):
+    """The training trials are stored first and then the test trials, so no clock shows how they were dealt."""
+    shown = np.concatenate([rng.permutation(classes) for _ in range(20 // classes)]).repeat(size)
+    order = (table := dealt(rng, shown)).split.eq("test").to_numpy().argsort(kind="stable")
+    return table.assign(group=table.split).iloc[order], 2 * slow(rng, len(shown), 5)[order]
+
+
 def film_split(rng, stretch):
     return dealt(rng, FILM + np.arange(240), stretch, 0.5).assign(label=""), 3 * slow(rng, 240, 2)
 
@@ -127,6 +134,17 @@ def shared_test_order(rng, order):
     return table, table.place.to_numpy()[:, None] / 15 * rng.normal(size=VALUES)
 
 
+def unnamed_runs(rng):
+    table, nuisance = shared_test_order(rng, lambda rng: rng.permutation(20))
+    return table.assign(group=table.split), nuisance
+
+
+def one_label_a_run(rng):
+    """Nine runs in eight folds, so that one fold has two labels."""
+    table = runs([[label] * 6 for _ in range(3) for label in rng.permutation(3)], 0, folds=8)
+    return table, 0.5 * rng.normal(size=(9, VALUES))[table.group]
+
+
 def fair(rng, folds=None, classes=6, count=4):
     table = runs([rng.permutation(np.arange(36) % classes) for _ in range(count)], 1, folds=folds)
     return table, np.vstack([slow(rng, 36, 4) for _ in range(count)])
@@ -158,6 +176,8 @@ def eight_blocks(rng):
 CONFOUNDED = {
     "blocks split by trial": (blocks_split_by_trial, "time"),
     "blocks with their own offsets": (blocks_with_their_own_offsets, "time"),
+    "blocks dealt to two files": (partial(blocks_in_two_files, classes=20), "time"),
+    "two classes dealt to two files": (partial(blocks_in_two_files, classes=2), "time"),
     "a film split by trial": (partial(film_split, stretch=1), "time"),
     "a film split in short stretches": (partial(film_split, stretch=4), "time"),
     "one order, fading": (one_order, "position"),
@@ -187,6 +207,8 @@ MENDED_BY_THE_TEST = {
     "a shared test order": partial(shared_test_order, order=each_once),
     "a shared test order of two classes": partial(shared_test_order, order=two_classes),
     "a shared test order of blocks": partial(shared_test_order, order=in_fives),
+    "a shared test order in one group": unnamed_runs,
+    "one fold with two labels": one_label_a_run,
 }
 FAIR = {
     "fair": fair,

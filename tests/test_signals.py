@@ -7,7 +7,8 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.signal import butter, sosfiltfilt
+from scipy.ndimage import gaussian_filter
+from scipy.signal import butter, lfilter, sosfiltfilt
 from scipy.stats import zscore
 
 import mindcine
@@ -172,11 +173,84 @@ def test_trials_are_known_again_in_averages_and_not_in_another_study():
     assert known(ours, "2") == known(others, "1, 2") == [False, False]
 
 
-@pytest.mark.parametrize(
-    "process",
-    [zscore, lambda run: sosfiltfilt(butter(4, 0.4, output="sos"), run, axis=0)[5:], None],
-    ids=["z-scored", "filtered and cropped", "another run in the same order"],
-)
+def without_components(raw):
+    """What ICA leaves: the recording less two of its spatial patterns."""
+    patterns = np.linalg.qr(np.random.default_rng(1).normal(size=(8, 2)))[0]
+    return raw.apply_function(lambda volts: volts - patterns @ patterns.T @ volts, channel_wise=False)
+
+
+def epoched(raw, onsets):
+    events = np.c_[(raw.info["sfreq"] * onsets).astype(int), np.tile([0, 1], (len(onsets), 1))]
+    return mne.Epochs(raw, events, tmin=-0.2, tmax=0.8, preload=True)
+
+
+def noise(rng, seconds=40):
+    volts = 1e-6 * lfilter([1], [1, -0.9], rng.normal(size=(8, seconds * RATE)))
+    return mne.io.RawArray(volts, mne.create_info([*CAP, "Fz", "Oz", "P3", "P4"], RATE, "eeg"))
+
+
+ONSETS = 6.0 + np.arange(30)
+COPIES = {
+    "minimum phase": lambda raw: raw.filter(0.5, 12, phase="minimum"),
+    "a strong low-pass": lambda raw: raw.filter(None, 8),
+    "channels in another order": lambda raw: raw.filter(1, 30).apply_function(
+        lambda volts: volts[::-1], channel_wise=False
+    ),
+    "some channels, reordered": lambda raw: raw.reorder_channels(["P4", "O1", "Cz"]),
+    "ICA": without_components,
+    "cropped": lambda raw: raw.crop(3).filter(1, 30),
+    "epochs, each z-scored": lambda raw: epoched(raw, ONSETS).apply_function(
+        lambda volts: 1e-5 * zscore(volts, axis=-1), channel_wise=False
+    ),
+    "a whole pipeline": lambda raw: epoched(
+        without_components(raw.filter(1, 30, phase="minimum")).set_eeg_reference().resample(80), ONSETS
+    ),
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_a_processed_eeg_run_is_a_copy(name):
+    raw = noise(np.random.default_rng(0))
+    copy = COPIES[name](raw.copy())
+    places = {"index": range(30)} if isinstance(copy, mne.BaseEpochs) else {"onset": ONSETS - copy.first_time}
+    sides = {"raw": {"onset": ONSETS}, "clean": places}
+    table = pd.concat(
+        pd.DataFrame({"recording": side, "label": np.arange(30) % 5} | sides[side]) for side in sides
+    )
+    trials = mindcine.load({"raw": raw, "clean": copy}, table=table, duration=0.5)
+    with pytest.raises(mindcine.InputError, match=r"clean \(.* and raw \("):
+        require_no_copies(trials.train, trials.test)
+
+
+@pytest.mark.parametrize("seconds", [0.05, 0.1, 0.2])
+def test_trials_that_overlap_are_no_copies(seconds):
+    rng = np.random.default_rng(0)
+    volts = epoched(noise(rng), 1 + seconds * np.arange(150)).get_data()[rng.permutation(150)]
+    table = {"recording": np.repeat(["a", "b"], 75), "label": rng.integers(20, size=150)}
+    trials = mindcine.load({"a": volts[:75], "b": volts[75:]}, table=table, sampling_rate=RATE)
+    assert trials.kind.copies(trials).empty
+
+
+def smoothed(run):
+    return gaussian_filter(run.reshape(-1, 4, 4, 4), (0, 1, 1, 1)).reshape(run.shape)
+
+
+def denoised(run):
+    confounds = np.c_[np.ones(80), np.random.default_rng(1).normal(size=(80, 12))]
+    return run - confounds @ np.linalg.lstsq(confounds, run)[0]
+
+
+RUNS = {
+    "z-scored": zscore,
+    "filtered and cropped": lambda run: sosfiltfilt(butter(4, 0.4, output="sos"), run, axis=0)[5:],
+    "smoothed": smoothed,
+    "smoothed, cropped and z-scored": lambda run: zscore(smoothed(run)[5:]),
+    "confounds regressed out": denoised,
+    "another run in the same order": None,
+}
+
+
+@pytest.mark.parametrize("process", RUNS.values(), ids=RUNS)
 def test_a_processed_fmri_run_is_a_copy(process, tmp_path):
     rng = np.random.default_rng(0)
     response = 1000 + 50 * rng.normal(size=64) + 2 * rng.normal(size=(80, 64))

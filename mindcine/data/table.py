@@ -200,7 +200,7 @@ def _numbers(
         )
     return values.where(valid)
 
-# %% ../../nbs/data/00_table.ipynb #106459e6
+# %% ../../nbs/data/00_table.ipynb #44fe2f2a
 def on_disk(folder: Path, name: str) -> str:
     "The path `name`, with its accents spelled as they are under `folder`."
     if name.isascii():
@@ -219,16 +219,34 @@ def _one_of(table: pd.DataFrame, column: str, allowed: list[str], problems: Prob
     return values
 
 
-def _warn_of_slips(table: pd.DataFrame, path: Path) -> None:
-    for column in ("label", "group", "subject"):
-        values = table[column].drop_duplicates()
-        if len(alike := values[values.str.casefold().duplicated(keep=False)]):
-            log.warning(
-                f"{path}: {listing(alike)} differ only in letter case, and each is a {column} of its own."
-            )
+def _warn_of_repeats(table: pd.DataFrame, path: Path) -> None:
     placed = table[table.onset.notna() | table["index"].notna()]
     if len(twice := placed[placed.duplicated(["recording", "onset", "index"], keep=False)]):
         log.warning(f"{path}, {name_rows(twice)}: the same trial is listed more than once.")
+
+# %% ../../nbs/data/00_table.ipynb #3499b3a9
+def _meant_to_differ(rows: pd.DataFrame) -> bool:
+    counts = pd.crosstab(rows.recording, rows.label)
+    return len(rows.label.iloc[0]) == 1 or bool((1.5 * counts.min(axis=1) >= counts.max(axis=1)).any())
+
+
+def _one_spelling(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
+    names = pd.Series(table[column].value_counts().index, dtype=object)
+    plain = names.map(lambda name: re.sub(r"(?<!\d)\s+|\s+(?!\d)", "", name.casefold()))
+    if not (alike := plain.duplicated(keep=False)).any():
+        return table[column]
+    rows_of = table.groupby(column).indices
+    usual: dict[str, str] = {}
+    for _, spellings in names[alike].groupby(plain):
+        rows = pd.concat(table.iloc[rows_of[name]] for name in spellings)
+        if column != "label" or not _meant_to_differ(rows):
+            usual |= {name: spellings.iloc[0] for name in spellings[1:]}
+    if usual:
+        log.warning(
+            f"{path}: {listing(usual)} differ from {listing(usual.values())} only in letter case or spaces, "
+            f"and are taken for the same {column}."
+        )
+    return table[column].map(lambda name: usual.get(name, name))
 
 # %% ../../nbs/data/00_table.ipynb #1a36145d
 _NUMBERED = r"(id|num|number|no|nr|index|idx|name)?"
@@ -319,7 +337,7 @@ def _groups(table: pd.DataFrame, path: Path) -> pd.Series:
             return groups
     return table.recording
 
-# %% ../../nbs/data/00_table.ipynb #51fed018
+# %% ../../nbs/data/00_table.ipynb #748420f3
 def standard_table(
     table: pd.DataFrame, problems: Problems, decimal_commas: bool = False, earliest: float = 0
 ) -> pd.DataFrame:
@@ -350,9 +368,11 @@ def standard_table(
     for column in ("recording", "group", "subject"):
         if column == "recording" or (table[column] != "").any():
             problems.add(table[table[column] == ""], f"{column} is empty. Fill it in on every row.")
+    for column in table.columns.intersection(["label", "group", "session", "subject"]):
+        table[column] = _one_spelling(table, column, problems.path)
     if (table.group == "").all():
         table["group"] = _groups(table, problems.path)
-    _warn_of_slips(table, problems.path)
+    _warn_of_repeats(table, problems.path)
     return table
 
 

@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = ['LEVEL', 'Rivals', 'table_guesses', 'Guesses', 'table_alone', 'decide']
 
-# %% ../../nbs/metrics/06_verdict.ipynb #085239d2
+# %% ../../nbs/metrics/06_verdict.ipynb #61bdc166
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 import pandas as pd
+from rapidfuzz.distance import LCSseq
 from scipy.optimize import nnls
 
 from .classifiers import two_way
-from .design import Design, codes, in_runs
+from .design import Design, changes, codes, in_runs, passes
 from .statistics import Comparison, Verdict, difference, p_value, permuted_means, standardised
 
-# %% ../../nbs/metrics/06_verdict.ipynb #4afafd9e
+# %% ../../nbs/metrics/06_verdict.ipynb #5560cd83
 @dataclass(frozen=True, eq=False)
 class _Line:
     "Training trials sorted by a key and then by a place, and where each test trial falls among them."
@@ -53,29 +54,89 @@ def _in_steps(table: pd.DataFrame, run: np.ndarray) -> np.ndarray:
     return elapsed / (np.median(steps[steps > 0]) if (steps > 0).any() else 1)
 
 
-def _choices(
-    table: pd.DataFrame, training: np.ndarray, test: np.ndarray
-) -> Iterator[tuple[str, _Line, list[np.ndarray]]]:
+_Choice = tuple[
+    str, np.ndarray, list[np.ndarray]
+]  # A cause, an order of the training trials, and ranges of it.
+
+
+def _kinds(table: pd.DataFrame) -> np.ndarray:
+    return codes(table, "label") if table.label.nunique() > 1 else codes(table, "stimulus", "stimulus_onset")
+
+
+def _runs(table: pd.DataFrame, recording: np.ndarray) -> np.ndarray:
+    "Each way of numbering the trials' runs: by recording, by group, and by pass through an order that repeats."
+    group, kinds = codes(table, "subject", "session", "recording", "group"), _kinds(table)
+    in_time, repeat = np.lexsort([table.clock, group]), np.zeros(len(table), int)
+    for rows in np.split(in_time, changes(group[in_time])[1:]):
+        repeat[rows] = passes(kinds[rows])
+    return np.unique([recording, group, pd.factorize(group * len(table) + repeat)[0]], axis=0)
+
+
+def _choices(table: pd.DataFrame, training: np.ndarray, test: np.ndarray) -> Iterator[_Choice]:
     subject, session = codes(table, "subject"), codes(table, "subject", "session")
     recording = codes(table, "subject", "session", "recording")
     for cause, key in {"session": session, "recording": recording}.items():
         if key.max() > subject.max():
-            yield cause, (line := _Line.along(key, np.zeros(len(key)), training, test)), [line.limits]
+            yield cause, (line := _Line.along(key, np.zeros(len(key)), training, test)).order, [line.limits]
 
     elapsed = _in_steps(table, recording)
     line = _Line.along(subject, elapsed + recording * (elapsed.max() + 1), training, test)
     sides = [(1, 0), (0, 1), (3, 3), (16, 0), (0, 16), (16, 16)]
-    yield "time", line, [line.around(0), *(line.beside(*counts) for counts in sides)]
+    yield "time", line.order, [line.around(0), *(line.beside(*counts) for counts in sides)]
 
-    for run in np.unique([recording, codes(table, "subject", "session", "recording", "group")], axis=0):
+    for run in _runs(table, recording):
         count, length = table.clock.groupby(run).rank().to_numpy(), np.bincount(run)[run]
         places = [(count, (0, 2)), (_in_steps(table, run), (0,)), ((count - 0.5) / length, (0.04, 0.12, 0.3))]
         for key in np.unique([session, 0 * session], axis=0) if run.max() else []:
             for place, reaches in places:
                 line = _Line.along(key, place, training, test)
-                yield "position", line, [line.around(reach) for reach in reaches]
+                yield "position", line.order, [line.around(reach) for reach in reaches]
+
+# %% ../../nbs/metrics/06_verdict.ipynb #bc45de85
+def _same_blocks(known: np.ndarray, tested: np.ndarray) -> np.ndarray:
+    "`(2, pairs)`: the blocks that two sequences of kinds have in common, unless chance could explain them."
+    sides = [kinds[changes(kinds)] for kinds in (known, tested)]
+    fewer, more = sides if len(sides[0]) < len(sides[1]) else sides[::-1]
+    count = len(names := np.unique(known))
+    shorter, lengths = (
+        np.diff(changes(kinds), append=len(kinds))
+        for kinds in sorted([known, tested], key=lambda side: side.size)
+    )
+    if count < 2 or len(fewer) < max(4, 0.4 * len(more)) or lengths.mean() < 1.4 * count / (count - 1):
+        return np.zeros((2, 0), int)
+    steps = np.random.default_rng(0).integers(1, count, (20, len(fewer)))
+    common, *by_chance = (
+        LCSseq.similarity(order.tolist(), more.tolist()) for order in (fewer, *names[steps.cumsum(1) % count])
+    )
+    # Two kinds can only take turns. The sign is then as many blocks, either all alike or far shorter on one side.
+    thinned = (np.quantile(shorter, [0.2, 0.5]) < 0.7 * np.quantile(lengths, [0.2, 0.5])).all()
+    as_many = (thinned and len(lengths) == len(more) and common >= 0.6 * len(more)) or (
+        lengths.std() < 0.3 * lengths.mean() and common >= 0.85 * len(more)
+    )
+    unlikely = common >= max(0.85 * len(fewer), float(np.mean(by_chance) + 3 * np.std(by_chance).clip(0.5)))
+    matches = LCSseq.opcodes(*(side.tolist() for side in sides)).as_matching_blocks()
+    pairs = np.hstack([np.add.outer([a, b], np.arange(size)) for a, b, size in matches])
+    return pairs if as_many or unlikely else pairs[:, :0]
 
 
+def _dealt(table: pd.DataFrame, training: np.ndarray, test: np.ndarray) -> Iterator[_Choice]:
+    kinds, subject = _kinds(table), codes(table, "subject")
+    place = np.lexsort([table.clock, codes(table, "subject", "session", "recording"), subject]).argsort()
+    order, ranges, unequal = place[training].argsort(), np.zeros((2, len(test)), int), []
+    for number in np.intersect1d(subject[training], subject[test]):
+        own = np.flatnonzero(subject[training[order]] == number)
+        rows = place[test].argsort()[np.sort(subject[test]) == number]
+        sides = training[order[own]], test[rows]
+        if len(changes(np.isin(np.sort(place[np.concatenate(sides)]), place[sides[1]]))) > len(rows) / 8 + 2:
+            continue  # They take turns on one clock, which says more.
+        known, tested = (np.r_[changes(kinds[side]), len(side)] for side in sides)
+        for a, b in _same_blocks(*(kinds[side] for side in sides)).T:
+            ranges[:, rows[tested[b] : tested[b + 1]]] = own[0] + known[a : a + 2, None]
+            unequal.append(abs(np.log((known[a + 1] - known[a]) / (tested[b + 1] - tested[b]))))
+    if unequal and np.mean(unequal) > 0.2:  # Two real runs have blocks of the same lengths.
+        yield "time", order, [ranges]
+
+# %% ../../nbs/metrics/06_verdict.ipynb #4922d57d
 def table_guesses(
     table: pd.DataFrame,  # A whole study.
     training: np.ndarray,  # The positions in it of the training trials,
@@ -84,8 +145,9 @@ def table_guesses(
 ) -> Iterator[tuple[str, np.ndarray]]:
     "The cause of each guess, and the features that it expects for each test trial."
     sums = np.zeros((len(features) + 1, features.shape[1]), np.float32)
-    for cause, line, ranges in _choices(in_runs(table), training, test):
-        np.cumsum(features[line.order], 0, out=sums[1:])
+    table = in_runs(table)
+    for cause, order, ranges in (*_choices(table, training, test), *_dealt(table, training, test)):
+        np.cumsum(features[order], 0, out=sums[1:])
         for start, end in ranges:
             yield cause, (sums[end] - sums[start]) / np.maximum(end - start, 1, dtype=np.float32)[:, None]
 

@@ -86,7 +86,7 @@ _OTHER_INPUT = re.compile(
 _OTHER_ON_SCALP = re.compile(r"^([hv]eo|[lr]oc\b|[ils]o[12]$|exg|dc\d|erg|eda|temp|acc)", re.I)
 _NUMBERED = re.compile(r"(eeg|ch|chan|channel|[a-i])?[ _.-]*#(of#)?")
 
-# %% ../../nbs/recordings/00_channels.ipynb #0834ed57
+# %% ../../nbs/recordings/00_channels.ipynb #1d238891
 def _in_banks(names: list[str]) -> list[str]:
     "Those of `names` that are a bank and a number, if that is how this cap names its channels."
     banked = [name for name in names if re.fullmatch(r"[A-I]\d+", name, re.I)]
@@ -114,12 +114,9 @@ def _electrodes(recording: Recording, names: list[str], implanted: bool) -> set[
     # LD7 and LE4 count as one series, since a row of such a cap may have only one or two electrodes.
     series = {name: form[0] + re.sub("[a-z]", "a", form[1:]) for name, form in forms.items() if "#" in form}
     sizes = Counter(series.values())
-    numbered = {
-        name
-        for name in series
-        if sizes[series[name]] >= (2 if implanted else 3)
-        or (not implanted and _NUMBERED.fullmatch(forms[name]))
-    }
+    numbered = {name for name in series if not implanted and _NUMBERED.fullmatch(forms[name])}
+    if 2 * len(numbered) <= len(names):  # Beside E1 to E64, a second series is one of other inputs.
+        numbered |= {name for name in series if sizes[series[name]] >= (2 if implanted else 3)}
     return known | numbered if len(numbered - known) > len(known) or _in_banks(names) else known
 
 
