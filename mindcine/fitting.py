@@ -6,7 +6,7 @@
 __all__ = ['AnyModel', 'build', 'parts_of', 'clips', 'targets', 'trial_digests', 'wide_of', 'fit_decoder', 'fit',
            'with_new_decoder', 'adapt']
 
-# %% ../nbs/03_fitting.ipynb #30466b6a
+# %% ../nbs/03_fitting.ipynb #fe04f310
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
@@ -35,18 +35,18 @@ from .data.trials import Trials, power_lowpass
 from .datasets.studies import STUDY_SETTINGS
 from .decoders.decoder import ClassMeans
 from .decoders.labels import Labeller, Rows, labeller_for
-from .decoders.mindcine import MindCineDecoder
 from .decoders.retrieval import Identifier, learn_features, weigh_terms, with_retrieval
 from .generate.choosing import Audition, Chosen, fit_generator
 from .generate.generator import Generator
 from .models.autoencoders import VideoAutoencoder
-from .models.backbones import BACKBONES
 from mindcine.parts import (
     checked_encoder_shape,
+    decoder_uses,
     gather_models,
     make_codec,
     make_decoder,
     make_generator,
+    models_of_decoder,
 )
 from .targets.features import are_varied
 from .targets.frozen import find_model, name_of_version
@@ -116,7 +116,7 @@ def _in_decoder_space(targets: Targets, clips: Clips, autoencoder: VideoAutoenco
         return targets
     return targets.with_latents(autoencoder.latents(clips), clips)
 
-# %% ../nbs/03_fitting.ipynb #bd42305d
+# %% ../nbs/03_fitting.ipynb #678cf5fc
 def trial_digests(signals: Tensor) -> list[str]:
     return [array_digest(trial)[:16] for trial in signals.numpy()]
 
@@ -145,7 +145,19 @@ def _sizes_of_rows(training: Training) -> dict[str, Any]:
         window=training.window, subjects=subjects, aligned=aligned, imagery=bool(len(training.imagined))
     )
 
-# %% ../nbs/03_fitting.ipynb #e684afc0
+
+def _sizes_of_decoder(training: Training, settings: Settings, classes: int) -> dict[str, Any]:
+    "Those, and the part that the decoder's settings decide."
+    sizes = _sizes_of_rows(training) | dict(classes=classes, labeller=labeller_for(settings, classes))
+    return sizes | {
+        "encoder_shape": checked_encoder_shape(Layout.model_validate(sizes), settings, training.signals)
+    }
+
+
+def _versions(names: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    return {job: {"name": name, "version": find_model(name).version} for job, name in names.items()}
+
+# %% ../nbs/03_fitting.ipynb #20210169
 def _learn_stimuli(
     training: Training, settings: Settings, names: Mapping[str, str]
 ) -> tuple[Layout, dict[str, Any], Targets | None]:
@@ -155,7 +167,9 @@ def _learn_stimuli(
     clips = Clips(training.seen, frame_times(training.window.duration, settings.fps), settings.size)
     codec, bases = make_codec(settings), TargetBases()
     with seeded(settings.seed):
-        own = settings.decoder == "fluxbrain" and settings.video_autoencoder
+        own = settings.video_autoencoder and decoder_uses(
+            "video_autoencoder", settings, training.window.modality
+        )
         autoencoder = VideoAutoencoder(settings) if own else None
     for part in filter(None, (codec, autoencoder)):
         part.fit(clips)
@@ -250,7 +264,7 @@ def _train_generator(model: "Model", seen: Trials, targets: Targets) -> None:
     build(model, settings, model.layout.model_copy(update={"chosen": choice.chosen}), parts)
     model.curves, model.notes = model.curves | choice.curves, model.notes | dict(choice.notes)
 
-# %% ../nbs/03_fitting.ipynb #a0235567
+# %% ../nbs/03_fitting.ipynb #3c49af71
 def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
     "The first three steps. Returns the fourth."
     settings, loaded = trials.resolve(self.overrides), trials.resolve()
@@ -264,15 +278,7 @@ def fit_decoder(self: "Model", trials: Trials) -> Callable[[], None]:
         log.info(f"Preparing {len(self.trained_rows)} training trials")
         labels, names = training.seen.table.label.tolist(), gather_models(training.seen, settings)
         self.classes = sorted(set(labels) - {""})
-        self.frozen = {
-            job: {"name": name, "version": find_model(name).version} for job, name in names.items()
-        }
-        sizes = _sizes_of_rows(training) | {"classes": len(self.classes)}
-        sizes["labeller"] = labeller_for(settings, len(self.classes))
-        if "encoder" in names and settings.encoder in BACKBONES:
-            sizes["encoder_shape"] = checked_encoder_shape(
-                Layout.model_validate(sizes), settings, training.signals
-            )
+        self.frozen, sizes = _versions(names), _sizes_of_decoder(training, settings, len(self.classes))
         layout, fitted, targets = _learn_stimuli(training, settings, names)
     with timed(self.seconds, "train"):
         _train_decoders(build(self, settings, layout.model_copy(update=sizes), fitted), training, targets)
@@ -301,7 +307,7 @@ def fit(
     fit_decoder(self, trials)()
     return self
 
-# %% ../nbs/03_fitting.ipynb #ab277396
+# %% ../nbs/03_fitting.ipynb #c0422445
 def _window_to_adapt(window: Window, trials: Trials) -> Window:
     "`window` without the high bands that these recordings are too slow to hold."
     if not trials.kind.over_time:  # They are refused with the other rows that do not fit.
@@ -318,9 +324,12 @@ def _refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: boo
     with timed(other.seconds, "prepare"):
         window = _window_to_adapt(model.layout.window, trials) if adapting else None
         training = _admit(other, trials, settings, window)
-        sizes = _sizes_of_rows(training) | (
-            {"aligned": True} if adapting else {"labeller": labeller_for(settings, len(model.classes))}
-        )
+        if adapting:
+            sizes = _sizes_of_rows(training) | {"aligned": True}
+        else:
+            old, new = (models_of_decoder(each, trials.modality) for each in (model.settings, settings))
+            other.frozen = {job: model.frozen[job] for job in model.frozen if job not in old} | _versions(new)
+            sizes = _sizes_of_decoder(training, settings, len(model.classes))
         build(
             other,
             settings,
@@ -375,7 +384,7 @@ def adapt(
 ) -> AnyModel:
     "A model for the new subjects of `trials`. It keeps what this one shares between subjects, and fits the rest."
     parts_of(self)
-    if not isinstance(self.decoder, MindCineDecoder) or self.layout.window.band_power:
+    if not self.decoder.adapts:
         raise InputError("Only a model of raw EEG with decoder = mindcine can be adapted. Train a new one.")
     of_study = trials.resolve().model_dump(include={*STUDY_SETTINGS, "description", "simulated"})
     return _refitted(self, trials, self.settings.model_copy(update=of_study), adapting=True)

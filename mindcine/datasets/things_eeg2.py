@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ThingsEEG2', 'write_things_eeg2']
 
-# %% ../../nbs/datasets/04_things_eeg2.ipynb #25269332
+# %% ../../nbs/datasets/04_things_eeg2.ipynb #0f81f59d
 import pickle
 import re
 from pathlib import Path
@@ -20,7 +20,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 from ..core.errors import InputError, Problems, listing
 from ..core.files import require_free_folder, write_text, written_whole
 from ..core.progress import progress
-from ..core.settings import Settings, Size, format_settings, presets, validated
+from ..core.setting_types import Size
+from ..core.settings import Settings, format_settings, presets, validated
 from ..data.stimuli import PICTURES
 from .dataset import Dataset, picked
 from ..recordings.arrays import read_saved

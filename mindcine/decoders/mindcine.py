@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['linear_weight', 'Blend', 'Branch', 'MindCineDecoder']
 
-# %% ../../nbs/decoders/02_mindcine.ipynb #899ec965
-from collections.abc import Callable, Sequence
+# %% ../../nbs/decoders/02_mindcine.ipynb #55fd9d39
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ..core.prediction import Layout
 from ..core.progress import log
-from ..core.settings import DecoderSettings
+from ..core.settings import TRAINING, DecoderSettings, Use
 from ..core.tensors import Fitted, in_batches
 from ..core.training import Batch, Fold, History, Schedule, train_and_refit
 from .decoder import Decoder
@@ -151,13 +151,14 @@ class Branch(nn.Module):
             predicted = blend(predicted, blend.decoder(signals, subject), subject)
         return predicted
 
-# %% ../../nbs/decoders/02_mindcine.ipynb #35cebb27
+# %% ../../nbs/decoders/02_mindcine.ipynb #2d470aee
 class MindCineDecoder(Decoder):
     "Section 2 of the MindCine paper."
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)
         linear = settings.linear_path and not layout.window.band_power
+        self.adapts = not layout.window.band_power
         self.retrieval = "likelihood" if settings.linear_path else "latents"
         if self.has_perceptual:
             decoders: list[LinearPath | WindowRidge] = []
@@ -167,6 +168,16 @@ class MindCineDecoder(Decoder):
         if self.has_semantic:
             ridge = [whole_trial_ridge(layout, settings)] if linear else []
             self.semantic = Branch(SemanticModule, "condition", ridge, layout, settings)
+
+    @staticmethod
+    def uses(settings: DecoderSettings) -> Iterator[Use]:
+        yield Use("modules linear_path")
+        yield Use("feature_model", settings.linear_path, "linear_path = false")
+        of_loss = "loss joint_weight alignment_weight feature_model"
+        yield Use(f"{TRAINING} {of_loss} encoder predictor_widths whitening", module="semantic")
+        of_embednet = "frame_window window_placement spatial_filters temporal_filter width dropout"
+        of_transformer = "heads encoder_layers decoder_layers crop_frames"
+        yield Use(f"{TRAINING} {of_embednet} {of_transformer} whitening", module="perceptual")
 
     def fit(
         self, signals: Tensor, goals: Batch, folds: Sequence[Fold], trained: "MindCineDecoder | None" = None
