@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tested', 'evaluate_together', 'scoring_settings', 'evaluate']
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #749c22b8
+# %% ../../nbs/metrics/09_evaluation.ipynb #6d07e5e5
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +21,7 @@ from ..data.stimuli import Clips, frame_times
 from ..data.trials import Trials
 from .classifiers import Judge, find_judges
 from .controls import flat_colour, mean_clip, recall, variety
-from .design import design_table
+from .design import as_recorded, design_table, needs_other_folds
 from .pairs import Pairs, Scorer, Sheet, label_sheet, retrieval_sheet, rows_of, stacked
 from .pixels import sketches
 from .samples import COARSE, Sample, across_subjects, describe, disown, with_baselines
@@ -53,7 +53,7 @@ def _training_trials(trials: Trials) -> Trials:
     study = replace(trials, table=trials.whole_table, averaged=False)
     return study[~study.table.group.isin(trials.table.group)]
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #626a8e77
+# %% ../../nbs/metrics/09_evaluation.ipynb #185f5eda
 class _Fold:
     "What is known of one fold's test trials. `candidates` are clips, with the number of each shown trial's."
 
@@ -107,18 +107,19 @@ class _Fold:
     def fit(self, videos: Videos) -> np.ndarray | str:
         "How well each candidate fits each shown trial, or why that is not known."
         if self.shared:
-            return "Each fold tests on one stimulus or label, so it has no other candidates that are as new."
+            return "The folds test on so few stimuli or labels that they have too few candidates that are as new."
         if not (self.scorer and videos.identify):
             return "The videos come with no way to identify candidates."
         return np.asarray(videos.identify(self.candidates))[self.rows]
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #1665b6fd
+# %% ../../nbs/metrics/09_evaluation.ipynb #daf7c785
 def _guessed(fold: _Fold, features: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     trials = fold.part.trials
     single = trials.repeats if trials.averaged else trials
     places = pd.Index(trials.whole_table.table_row).get_indexer
     training, test = places(fold.training.table.table_row), places(single.table.table_row)
-    for cause, guess in table_guesses(trials.whole_table, training, test, features):
+    study = as_recorded(replace(trials, table=trials.whole_table, averaged=False))
+    for cause, guess in table_guesses(study, training, test, features):
         yield cause, mean_of_repeats(guess, single.table, trials.table) if trials.averaged else guess
 
 
@@ -225,7 +226,7 @@ def _pooled(folds: Sequence[Mapping[str, Sheet]], lengths: Sequence[int]) -> dic
     names = dict.fromkeys(name for fold in folds for name in fold)
     return {name: stacked([fold.get(name, {}) for fold in folds], lengths) for name in names}
 
-# %% ../../nbs/metrics/09_evaluation.ipynb #2ef84792
+# %% ../../nbs/metrics/09_evaluation.ipynb #6d8ee300
 def _candidates(parts: Sequence[Tested]) -> tuple[list[tuple[Clips, np.ndarray] | None], bool]:
     "Each fold's clips and which of them its trials showed, and whether the folds must share them."
     shown = [part.trials[part.trials.shown & bool(part.videos.frames.size)] for part in parts]
@@ -238,8 +239,7 @@ def _candidates(parts: Sequence[Tested]) -> tuple[list[tuple[Clips, np.ndarray] 
         part.trials.table if labelled else trials.table.assign(label=own.of_trial if own else 0)
         for part, trials, own in zip(parts, shown, clips, strict=True)
     ]
-    mixed = any((table.groupby("subject").label.nunique() > 1).any() for table in tables)
-    if not (shared := len(parts) > 1 and not mixed) or not any(clips):
+    if not (shared := needs_other_folds(tables)) or not any(clips):
         return [(own, own.of_trial) if own else None for own in clips], shared
     table = pd.concat([trials.table for trials in shown], ignore_index=True)
     together = _clips_like(replace(shown[0], table=table), parts[0].videos)
