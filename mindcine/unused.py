@@ -136,7 +136,7 @@ def idle_settings(settings: Settings, trials: Trials | None = None, table: bool 
     first, *others = [_idle_in_parts(settings, kind, untrained) for kind in kinds] or [{}]
     return {key: first[key] for key in set(first).intersection(*others)} | _reasons(*rules)
 
-# %% ../nbs/02_unused.ipynb #572e1d06
+# %% ../nbs/02_unused.ipynb #0fa0f5e1
 def refuse_idle(asked: Mapping[str, Any], settings: Settings, idle: Mapping[str, str]) -> None:
     "Refuse each of the values `asked` for that is `idle`, unless it is the preset's own or switches something off."
     usual = resolve_settings({"preset": settings.preset}).only(Settings)
@@ -154,9 +154,11 @@ def require_used(trials: Trials, overrides: Mapping[str, Any]) -> None:
     "Refuse a setting of `trials`, or one of `overrides`, that a model of them would ignore."
     settings, asked = trials.resolve(overrides), trials.settings | dict(overrides)
     idle = idle_settings(settings, trials) | dict.fromkeys(CLUSTER_SETTINGS, "it is for a sweep on Slurm")
-    if "fps" in asked and abs(resolve_settings(asked).fps / settings.fps - 1) > 1e-3:
-        idle["fps"] = "a trial of one volume has one frame"
     filed = [key for key, value in trials.of_study.items() if asked[key] == value]
+    if "fps" in asked and "fps" not in idle and abs(resolve_settings(asked).fps / settings.fps - 1) > 1e-3:
+        raise InputError(  # Even the preset's own value, since it would be replaced.
+            f"The setting fps = {asked['fps']} would do nothing, because a trial of one volume has one frame. Remove it."
+        )
     for preset in ({}, {"preset": settings.preset}) if filed else ():
         alone = resolve_settings(trials.of_study, preset)
         used = set(filed) - idle_settings(alone, trials, table=False).keys()

@@ -111,6 +111,8 @@ def test_nifti_betas_with_broken_voxels_and_another_mask(tmp_path):
     )
     assert np.load(tmp_path / "run/reconstructions.npy").shape == (20, 1, 16, 24, 3)
     assert scores["pixel_r"].value > 0.9 and scores["label_accuracy"].value > 0.9
+    with pytest.raises(mindcine.InputError, match="fps = 3 would do nothing"):  # Though it is the preset's.
+        mindcine.run(tmp_path, tmp_path / "faster", preset="light", fps=3)
     with pytest.raises(mindcine.InputError, match="another mask"):
         reconstruct(tmp_path / "run", tmp_path, tmp_path / "again", mask="shifted.nii")
 

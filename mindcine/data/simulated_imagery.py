@@ -48,17 +48,13 @@ def _as_measured(activity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     drift = np.linspace(-1, 1, len(bold))[:, None, None, None] * rng.normal(0, 2, _GRID)
     return np.moveaxis(1000 + 10 * (bold + noise + drift), 0, -1).astype(np.float32)
 
-# %% ../../nbs/data/12_simulated_imagery.ipynb #89a22f77
+# %% ../../nbs/data/12_simulated_imagery.ipynb #835260fd
 def write_imagery(folder: Path, **values: Any) -> Path:
     "Write a simulated study into `folder`, and return the table's path."
     options = validated(_Options, values)
     require_free_folder(folder)
-    rng, photographs, labels, voxels = (
-        np.random.default_rng(options.seed),
-        load_photographs(),
-        list(PHOTOGRAPHS),
-        np.prod(_GRID),
-    )
+    rng, voxels = np.random.default_rng(options.seed), np.prod(_GRID)
+    photographs, labels = load_photographs(), list(PHOTOGRAPHS)
     early = np.arange(voxels) < voxels // 2
     retinotopy = 0.4 * np.eye(36)[:, np.arange(voxels) * 72 // voxels % 36] * early
     categories, own = 0.2 * rng.normal(size=(2, 6, voxels)) * ~early
