@@ -151,9 +151,11 @@ class Branch(nn.Module):
             predicted = blend(predicted, blend.decoder(signals, subject), subject)
         return predicted
 
-# %% ../../nbs/decoders/02_mindcine.ipynb #2d470aee
+# %% ../../nbs/decoders/02_mindcine.ipynb #d55cddfb
 class MindCineDecoder(Decoder):
     "Section 2 of the MindCine paper."
+
+    condition_part = "semantic"
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)

@@ -177,14 +177,14 @@ class Identifier(nn.Module):
 
         return in_batches(scores, signals)
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #6e63cbe1
+# %% ../../nbs/decoders/04_retrieval.ipynb #afe15d56
 JOINT_FEATURES = 64  # How many leading components join the joint loss.
 
 
-def with_retrieval(layout: Layout, features: bool) -> Layout:
-    "`layout` for a model that scores candidates, with or without visual `features`."
-    joint = {"features": JOINT_FEATURES} if features and layout.embedding_sizes else {}
-    sizes = layout.embedding_sizes | joint
+def with_retrieval(layout: Layout, features: bool, joint: bool = False) -> Layout:
+    "`layout` for a model that scores candidates, with or without visual `features`. `joint` says that embeddings follow."
+    joins = features and (joint or bool(layout.embedding_sizes))
+    sizes = layout.embedding_sizes | ({"features": JOINT_FEATURES} if joins else {})
     return layout.model_copy(
         update={"retrieval": "features" if features else "latents", "embedding_sizes": sizes}
     )
