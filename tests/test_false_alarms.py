@@ -1,10 +1,12 @@
 """With no signal, `decoded` is true in at most about one study in a hundred, whatever else the recording knows.
 
-All studies are simulated. Their patterns carry a nuisance that is far stronger and cleaner than a real one.
+Unless they are called real, the studies are simulated.
+Their patterns carry a nuisance that is far stronger and cleaner than a real one.
 """
 
 from functools import partial
 
+import mne
 import numpy as np
 import pandas as pd
 import pytest
@@ -297,6 +299,57 @@ def test_false_alarms_are_at_most_one_percent(name, pictures):
     print(f"{name}: decoded {found.count(True)}, cannot tell {found.count(None)}")
     assert binomtest(found.count(True), len(found), 0.01, "greater").pvalue > 0.01
     assert name not in FAIR or found.count(None) <= 2
+
+
+def test_one_order_of_clips_shown_many_times_counts_once():
+    def decoded(seed):
+        rng = np.random.default_rng(seed)
+        trend = np.linspace(-2, 2, 12)[:, None] * rng.normal(size=108)
+        videos = np.tile(trend, (8, 1)) + 0.3 * rng.normal(size=(96, 108))
+        return score_clips(as_clips(videos), as_clips(np.tile(PIXELS[:12], (8, 1))), SETTINGS).decoded
+
+    assert [decoded(seed) for seed in range(5)] == [False] * 5
+
+
+def test_epochs_are_taken_in_the_order_of_their_events():
+    """Blocks that scikit-learn's train_test_split has shuffled into two files."""
+    rng = np.random.default_rng(0)
+    labels, order = np.arange(160) // 10, rng.permutation(160)
+    volts = 1e-5 * (rng.normal(size=(160, 4, 10)) + 2 * slow(rng, 160, 8).reshape(160, 4, 10))
+    events = np.c_[100 * np.arange(160), 0 * labels, 1 + labels]
+    epochs = mne.EpochsArray(volts, mne.create_info(4, 100, "eeg"), events, verbose="error")
+    sides = np.repeat(["train", "test"], [110, 50])
+    study = mindcine.load(
+        {"train": epochs[order[:110]], "test": epochs[order[110:]]},
+        table={"recording": sides, "split": sides, "label": labels[order]},
+    )
+    model = mindcine.MindCine("light", decoder="ridge").fit(study.train)
+    scores = mindcine.evaluate(model.reconstruct(study.test), study.test)
+    assert scores["label_accuracy"].value > 0.4 and (scores.decoded, scores.verdict.confound) == (
+        None,
+        "time",
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "folds", "decoded"),
+    [
+        *((name, None, True) for name in ("flicker", "gratings", "haxby", "photographs", "rhythms", "faces")),
+        ("moving_bar", None, None),  # A film of 50 trials has only 50 shifts.
+        ("shapes", None, None),  # One test figure lies in each half of the recording, so they are two blocks.
+        ("shapes", "all", True),
+    ],
+)
+def test_the_verdicts_on_real_recordings(name, folds, decoded, real_data):
+    study = mindcine.load(real_data / name, preset="light", generator="none")
+    kind = mindcine.MindCine if study.kind.over_time else mindcine.FluxBrain
+    parts = [
+        Tested(split.test, kind().fit(split.train).reconstruct(split.test))
+        for split in (study.folds(folds) if folds else [study])
+    ]
+    scores = evaluate_together(parts, SETTINGS, quick=True)
+    assert (scores.subjects["1"] if name == "faces" else scores).decoded is decoded
 
 
 CLASSES, TRIALS, RATE = 6, 120, 50

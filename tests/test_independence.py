@@ -40,7 +40,7 @@ def test_the_test_rows_labels_captions_and_stimuli_play_no_part(cells, study, qu
     table.to_csv(study, index=False)
     frames, scores = rerun(study, quick)
     assert np.array_equal(frames, np.load(reference / "reconstructions.npy"))
-    assert not scores.decoded
+    assert scores.decoded is (False if cells["stimulus"] else None)
 
 
 def rewrite(path, change):

@@ -143,13 +143,18 @@ def test_a_subject_with_few_imagined_trials_is_decoded_from_their_seen_ones(capl
 
 
 @pytest.mark.slow
-def test_labels_do_not_depend_on_the_generator(original_study):
+def test_labels_and_the_verdict_do_not_depend_on_the_generator(original_study):
     trials = mindcine.load(original_study)
     models = [
         mindcine.MindCine("light", size="24x16", epochs=2, **more).fit(trials.train)
         for more in ({"generator": "none"}, {"generator_steps": 2})
     ]
     assert np.array_equal(*(model.predict(trials.test).classes for model in models))
+    judges = dict(frame_classifier="", video_classifier="", clip_judge="")
+    first, second = (
+        mindcine.evaluate(model.reconstruct(trials.test), trials.test, **judges) for model in models
+    )
+    assert first.verdict == second.verdict and first.decoded is True
 
 
 def test_labels_alone_need_something_that_scores_classes():

@@ -284,6 +284,28 @@ def test_real_faces_has_one_run_twice_and_one_that_is_all_artefact(real_data):
         training_rows(twice.train, twice.resolve())
 
 
+@pytest.mark.slow
+def test_real_faces_is_decoded_as_well_with_one_training_trial_in_fifty_spoilt(real_data):
+    table = mindcine.load(real_data / "faces").table.query("subject == '1'")
+    raws = {
+        name: mne.io.read_raw(real_data / "faces" / name, preload=True) for name in table.recording.unique()
+    }
+    table, rng, hits = table[["recording", "onset", "duration", "label"]], np.random.default_rng(0), []
+    for run in raws:
+        spoilt = {name: raw.copy() for name, raw in raws.items()}
+        for name, onset in table[table.recording != run].iloc[::50, :2].to_numpy():
+            part = spoilt[name]._data[:, round(onset * raws[name].info["sfreq"]) :][:, :150]
+            part += 3e-3 * rng.normal(size=part.shape)
+        studies = [mindcine.load(each, table=table, test_groups=run) for each in (raws, spoilt)]
+        labels = [
+            mindcine.MindCine("light").fit(each.train).reconstruct(each.test).labels for each in studies
+        ]
+        hits.append(np.equal(labels, table.label[table.recording == run].tolist()))
+    clean, with_noise = np.hstack(hits).mean(1)
+    print(f"clean {clean:.3f}, spoilt {with_noise:.3f}")
+    assert clean > 0.6 and abs(clean - with_noise) < 0.02
+
+
 def test_averaged_test_videos_are_counted_once():
     table = {
         "stimulus": [f"{row % 20}.png" for row in range(4020)],

@@ -6,8 +6,9 @@
 __all__ = ['MIN_TRAINING_TRIALS', 'rows_to_test', 'require_separate_groups', 'overlaps', 'require_separate_samples',
            'fold_numbers', 'tuning_folds', 'mark_repeats', 'first_repeats', 'mean_of_repeats']
 
-# %% ../../nbs/data/03_splits.ipynb #7c437412
+# %% ../../nbs/data/03_splits.ipynb #22be83d8
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from sklearn.model_selection import GroupKFold
 from ..core.errors import InputError, listing, name_rows, suggestion
 from ..recordings.quality import touching
 
-# %% ../../nbs/data/03_splits.ipynb #79a09b94
+# %% ../../nbs/data/03_splits.ipynb #463f5f1d
 _GROUP_REMEDY = (
     "A group is a whole run or block, which was recorded apart from the others. Trials that were recorded in "
     "between each other belong to one group, whatever they are called, because they share its drift."
@@ -49,37 +50,37 @@ def rows_to_test(table: pd.DataFrame, test_groups: Sequence[str] = ()) -> np.nda
 
 def require_separate_groups(table: pd.DataFrame, is_test: np.ndarray) -> None:
     "Refuse a split that cuts through a subject's group."
-    messages = []
-    for (_, group), rows in table.assign(is_test=is_test).groupby(["subject", "group"], sort=False):
-        if rows.is_test.nunique() > 1:
-            messages.append(
-                f"The group '{group}' lies on both sides of the split: {name_rows(rows[~rows.is_test])} for training "
-                f"and {name_rows(rows[rows.is_test])} for testing. Test on whole runs, or on the last blocks of a "
-                "recording, and train on the rest."
-            )
-    if messages:
-        raise InputError("\n".join(messages[:20]) + f" {_GROUP_REMEDY}")
+    table = table.assign(is_test=is_test)
+    if len(cut := table[table.groupby(["subject", "group"]).is_test.transform("nunique") > 1]):
+        messages = (
+            f"The group '{group}' lies on both sides of the split: {name_rows(rows[~rows.is_test])} for training "
+            f"and {name_rows(rows[rows.is_test])} for testing. Test on whole runs, or on the last blocks of a "
+            "recording, and train on the rest."
+            for (_, group), rows in islice(cut.groupby(["subject", "group"], sort=False), 20)
+        )
+        raise InputError("\n".join(messages) + f" {_GROUP_REMEDY}")
 
-# %% ../../nbs/data/03_splits.ipynb #da3af0f4
+# %% ../../nbs/data/03_splits.ipynb #94059d79
 def overlaps(table: pd.DataFrame, others: pd.DataFrame, margin: float = 0.0) -> np.ndarray:
     "Which rows of `table` come within `margin` seconds of a row of `others` in the same recording."
     found = np.zeros(len(table), bool)
     starts, ends = table.onset.to_numpy(), (table.onset + table.duration).to_numpy()
-    rows_of = table.groupby("recording").indices
-    for recording, near in others.dropna(subset="onset").groupby("recording"):
-        rows = rows_of.get(recording, [])
-        found[rows] = touching(
-            starts[rows], ends[rows], np.c_[near.onset, near.onset + near.duration], margin
-        )
+    spans = np.c_[others.onset, others.onset + others.duration]
+    if (timed := ~np.isnan(spans[:, 0])).any():
+        rows_of = table.groupby("recording").indices
+        for recording, near in others.groupby("recording").indices.items():
+            rows = rows_of.get(recording, [])
+            found[rows] = touching(starts[rows], ends[rows], spans[near[timed[near]]], margin)
     return found & ~np.isnan(starts)
 
-# %% ../../nbs/data/03_splits.ipynb #b8d2735f
+# %% ../../nbs/data/03_splits.ipynb #0a60c693
 def require_separate_samples(table: pd.DataFrame, is_test: np.ndarray) -> None:
     "Refuse a split that has the same samples, or the same ready trial, on both sides."
 
+    table = table.assign(ready=table.groupby(["recording", "index"]).ngroup())  # NaN with no index.
+
     def shared(rows: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
-        ready = others.dropna(subset="index").set_index(["recording", "index"]).index
-        return rows[overlaps(rows, others) | rows.set_index(["recording", "index"]).index.isin(ready)]
+        return rows[overlaps(rows, others) | rows.ready.isin(others.ready.dropna())]
 
     if len(test := shared(table[is_test], table[~is_test])):
         raise InputError(

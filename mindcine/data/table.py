@@ -159,7 +159,7 @@ def read_cells(path: Path, problems: Problems) -> tuple[pd.DataFrame, str]:
             )
     return table, separator
 
-# %% ../../nbs/data/00_table.ipynb #ba612cab
+# %% ../../nbs/data/00_table.ipynb #fb4b3974
 _NUMBERS = ["onset", "duration", "index", "stimulus_onset"]
 _SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 _TEXT = ["stimulus", "label", "caption", "subject", "group", "condition"]
@@ -173,7 +173,8 @@ def _shows_decimal_commas(table: pd.DataFrame) -> bool:
 def _numbers(
     table: pd.DataFrame, column: str, decimal_commas: bool, problems: Problems, least: float
 ) -> pd.Series:
-    text = table[column]
+    if ((text := table[column]) == "").all():
+        return pd.Series(float("nan"), table.index)
     text = text.mask(
         text.str.fullmatch(f"\\d{{1,3}}({_SPACE}\\d{{3}})+([.,]\\d+)?"),
         text.str.replace(_SPACE, "", regex=True),

@@ -45,7 +45,7 @@ class Verdict:
     text: str
     confound: str | None = None  # What else predicts the stimuli: session, recording, time or position.
 
-# %% ../../nbs/metrics/03_statistics.ipynb #a135984f
+# %% ../../nbs/metrics/03_statistics.ipynb #6ac981d0
 _IMAGINED_TRIALS = 1.96**2
 
 
@@ -64,6 +64,9 @@ def interval(values: np.ndarray, design: Design, bounds: Bounds) -> Bounds | tup
         mean = np.average(means, weights=weights)
         variance = (worth * spread + weights @ (means - mean) ** 2) / weights.sum() ** 2
     half = stdtrit(units - 1, 0.975) * variance**0.5
+    if bounds == CORRELATION and abs(mean) < 1:
+        low, high = np.tanh(np.arctanh(mean) + np.array([-half, half]) / (1 - mean**2))
+        return float(low), float(high)
     return max(float(mean - half), bounds[0]), min(float(mean + half), bounds[1])
 
 
