@@ -24,7 +24,7 @@ from ..core.training import Batch, Fold, History
 from ..models.prototypes import class_means
 from ..targets.targets import TargetBases
 
-# %% ../../nbs/decoders/00_decoder.ipynb #83809a81
+# %% ../../nbs/decoders/00_decoder.ipynb #5ca72886
 class Decoder(nn.Module, ABC):
     "Signals to the coordinates of latents and, if the layout has one, of a condition."
 
@@ -33,6 +33,7 @@ class Decoder(nn.Module, ABC):
     held_out: Tensor | None = None
     held_out_condition: Tensor | None = None
     gives_probabilities = False  # Whether its `class_scores` are probabilities.
+    condition_part = ""  # The part that alone predicts the condition, if it can be fitted after the rest.
     adapts = False  # Whether `fit` also takes a decoder of other subjects, and keeps what they share.
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
@@ -69,6 +70,11 @@ class Decoder(nn.Module, ABC):
     def frame_likelihood(self, latents: Tensor, held_out: bool = False) -> Callable[[Tensor], Tensor] | None:
         "From signals to the log likelihood of each candidate's `latents`, if this decoder has a model of that."
         return None
+
+    def take_condition(self, other: Self) -> None:
+        "Predict the condition as `other` does, which was fitted to the same rows."
+        self.add_module(self.condition_part, other.get_submodule(self.condition_part))
+        self.layout, self.has_semantic, self.held_out_condition = other.layout, True, other.held_out_condition
 
     def imagery_decoder(self) -> "Decoder | None":
         "A decoder of imagined trials that builds on this one, if it has such a thing."

@@ -6,7 +6,7 @@
 __all__ = ['fluxbrain_decoder', 'VoxelRidge', 'pattern', 'fit_classes', 'picture_correlation', 'VoxelDecoder', 'VoxelScaler',
            'PublishedFluxBrain', 'PublishedImagery', 'LinearFluxBrain', 'LinearImagery']
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #0b056352
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #6ebf7230
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -32,19 +32,17 @@ from mindcine.linear.encoding import (
     blurred_views,
     standardised,
 )
-from ..linear.ridge import RidgeSolutions
+from ..linear.ridge import RidgeSolutions, ridge_factors
 from ..linear.voxel_prototypes import VoxelPrototypes
 from ..models.autoencoders import MappedAutoencoder
 from ..models.prototypes import ImageryAutoencoder, class_means, prototype_logits
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #075b4b31
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #ba579de2
 class VoxelRidge(VoxelRegression):
     "Ridge, with one penalty for all targets."
 
     def candidates(self, x: Tensor, y: Tensor, encoding: EncodingModel) -> Iterator[Factors]:
-        solutions = RidgeSolutions(x, y)
-        for penalty in (0.3, 0.01, 0.03, 0.1, 1, 3, 10, 100):
-            yield solutions.directions, solutions.loadings / (solutions.values + penalty * x.shape[1])
+        return ridge_factors(x, y, (by * x.shape[1] for by in (0.3, 0.01, 0.03, 0.1, 1, 3, 10, 100)))
 
 
 def pattern(signals: Tensor) -> Tensor:
@@ -76,12 +74,12 @@ def picture_correlation(latents: Tensor, thumbnails: Tensor) -> Merit:
 
     return merit
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #90da251d
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #cddd2af7
 class VoxelDecoder(Decoder):
     "Linear maps of the kind `regression`, from `(trials, voxels, volumes)`."
 
     regression: type[VoxelRegression] = VoxelRidge
-    retrieval = "ridge"
+    retrieval, condition_part = "ridge", "to_condition"
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)

@@ -17,11 +17,11 @@ from .decoder import Decoder
 from ..linear.ridge import frame_ridge, whole_trial_ridge
 from ..models.subjects import in_fold_order
 
-# %% ../../nbs/decoders/01_ridge.ipynb #dee9c30c
+# %% ../../nbs/decoders/01_ridge.ipynb #c46be580
 class RidgeDecoder(Decoder):
     "Ridge from time lags to each frame's latent, and from the whole trial to the condition."
 
-    retrieval = "ridge"
+    retrieval, condition_part = "ridge", "to_condition"
 
     def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
         super().__init__(layout, settings)
