@@ -136,7 +136,7 @@ def _dealt(table: pd.DataFrame, training: np.ndarray, test: np.ndarray) -> Itera
     if unequal and np.mean(unequal) > 0.2:  # Two real runs have blocks of the same lengths.
         yield "time", order, [ranges]
 
-# %% ../../nbs/metrics/06_verdict.ipynb #4922d57d
+# %% ../../nbs/metrics/06_verdict.ipynb #79468486
 def table_guesses(
     table: pd.DataFrame,  # A whole study.
     training: np.ndarray,  # The positions in it of the training trials,
@@ -145,11 +145,14 @@ def table_guesses(
 ) -> Iterator[tuple[str, np.ndarray]]:
     "The cause of each guess, and the features that it expects for each test trial."
     sums = np.zeros((len(features) + 1, features.shape[1]), np.float32)
-    table = in_runs(table)
+    table, least = in_runs(table), 1e-4 * max(features.max(initial=0), -features.min(initial=0))
     for cause, order, ranges in (*_choices(table, training, test), *_dealt(table, training, test)):
         np.cumsum(features[order], 0, out=sums[1:])
         for start, end in ranges:
-            yield cause, (sums[end] - sums[start]) / np.maximum(end - start, 1, dtype=np.float32)[:, None]
+            guess = (sums[end] - sums[start]) / np.maximum(end - start, 1, dtype=np.float32)[:, None]
+            # The mean of an even mixture is rounding error, which a test that ignores scale would take for a guess.
+            guess[np.abs(guess).max(1) < least] = 0
+            yield cause, guess
 
 # %% ../../nbs/metrics/06_verdict.ipynb #424efbc4
 LEVEL = 0.01
