@@ -101,11 +101,23 @@ class NoGenerator(Generator):
     def uses(cls, settings: GeneratorSettings) -> Iterator[Use]:
         yield from ()
 
-# %% ../../nbs/generate/01_generator.ipynb #a6d3610e
-def sampler_uses(settings: GeneratorSettings) -> Iterator[Use]:
-    "The settings that any generator with a diffusion sampler reads."
-    yield Use("solver sampling_steps strength start guidance samples")
-    yield Use("inversion_steps", settings.start == "inversion", f"start = {settings.start}")
+# %% ../../nbs/generate/01_generator.ipynb #c55cec44
+def _loss(self: "DiffusionGenerator", batch: Batch) -> Tensor:
+    latents, noiser = self.to_model(batch["latents"]), self._noiser
+    coarse, condition = self.guesses(latents, batch["condition"])
+    time, noise = (
+        torch.randint(len(noiser), (len(latents),), device=latents.device),
+        torch.randn_like(latents),
+    )
+    truth = {
+        "sample": latents,
+        "epsilon": noise,
+        "v_prediction": noiser.get_velocity(latents, noise, time),
+    }
+    return F.mse_loss(
+        self.denoise(noiser.add_noise(latents, noise, time), time, condition, coarse),
+        truth[noiser.config.prediction_type],
+    )
 
 
 def _join_in(kind: type[Generator], layout: Layout, settings: GeneratorSettings, truth: Prediction) -> None:
@@ -115,6 +127,60 @@ def _join_in(kind: type[Generator], layout: Layout, settings: GeneratorSettings,
     generator.fit(truth)
 
 
+def _learn(self: "DiffusionGenerator", truth: Prediction) -> dict[str, History]:
+    "Train whichever weights are not frozen, for `generator_steps` rounded up to whole epochs."
+    assert truth.condition is not None
+    settings, rows = self.settings, np.arange(len(truth))
+    epochs = math.ceil(settings.generator_steps / math.ceil(len(rows) / settings.generator_batch))
+    schedule = Schedule(
+        epochs,
+        settings.generator_batch,
+        settings.generator_learning_rate,
+        weight_decay=0.01,
+        averaging=0.99,
+        half_precision=settings.half_precision,
+        together=True,
+        rate_setting="generator_learning_rate",
+    )
+    data = {"latents": truth.latents, "condition": truth.condition}
+    call_others(_join_in, type(self), self.layout, settings, truth)
+    with seeded(settings.seed):
+        return {"generator": train(self, data, (rows, rows[:0]), schedule, "Generator")}
+
+# %% ../../nbs/generate/01_generator.ipynb #1ec68a4b
+def sampler_uses(settings: GeneratorSettings) -> Iterator[Use]:
+    "The settings that any generator with a diffusion sampler reads."
+    yield Use("solver sampling_steps strength start guidance samples")
+    yield Use("inversion_steps", settings.start == "inversion", f"start = {settings.start}")
+
+
+def _refine(self: "DiffusionGenerator", prediction: Prediction) -> Tensor:
+    assert prediction.condition is not None
+    settings, scheduler = self.settings, make_scheduler(self.settings.solver, self.noise_schedule())
+    sampler = settings.model_dump(include={*SamplerSettings.model_fields, "seed"})
+    empty = self.empty_condition()
+
+    def sample(coarse: Tensor, condition: Tensor) -> Tensor:
+        if settings.condition_gain not in (None, 1):
+            condition = self.negative + (condition - self.negative) * settings.condition_gain
+        return self.from_model(
+            guided_sample(
+                self.denoise, scheduler, self.to_model(coarse), condition, self.negative, settings, empty
+            )
+        )
+
+    with self.loaded():
+        return in_batches(
+            sample,
+            prediction.latents,
+            prediction.condition,
+            size=settings.generator_batch,
+            name="Sampling",
+            keep=content_digest(self, sampler, empty, device().type),
+            share=True,
+        )
+
+# %% ../../nbs/generate/01_generator.ipynb #24998cb4
 class DiffusionGenerator(Generator, ABC):
     "Calling one on a batch of true `latents` and their `condition` gives the diffusion loss."
 
@@ -167,73 +233,12 @@ class DiffusionGenerator(Generator, ABC):
     def _noiser(self) -> Any:
         return make_scheduler("ddim", self.noise_schedule())
 
-    def forward(self, batch: Batch) -> Tensor:
-        latents, noiser = self.to_model(batch["latents"]), self._noiser
-        coarse, condition = self.guesses(latents, batch["condition"])
-        time, noise = (
-            torch.randint(len(noiser), (len(latents),), device=latents.device),
-            torch.randn_like(latents),
-        )
-        truth = {
-            "sample": latents,
-            "epsilon": noise,
-            "v_prediction": noiser.get_velocity(latents, noise, time),
-        }
-        return F.mse_loss(
-            self.denoise(noiser.add_noise(latents, noise, time), time, condition, coarse),
-            truth[noiser.config.prediction_type],
-        )
-
     def fit(self, truth: Prediction) -> dict[str, History]:
         assert truth.condition is not None
         self.negative = truth.condition.mean(0)
         return {}
 
-    def learn(self, truth: Prediction) -> dict[str, History]:
-        "Train whichever weights are not frozen, for `generator_steps` rounded up to whole epochs."
-        assert truth.condition is not None
-        settings, rows = self.settings, np.arange(len(truth))
-        epochs = math.ceil(settings.generator_steps / math.ceil(len(rows) / settings.generator_batch))
-        schedule = Schedule(
-            epochs,
-            settings.generator_batch,
-            settings.generator_learning_rate,
-            weight_decay=0.01,
-            averaging=0.99,
-            half_precision=settings.half_precision,
-            together=True,
-            rate_setting="generator_learning_rate",
-        )
-        data = {"latents": truth.latents, "condition": truth.condition}
-        call_others(_join_in, type(self), self.layout, settings, truth)
-        with seeded(settings.seed):
-            return {"generator": train(self, data, (rows, rows[:0]), schedule, "Generator")}
-
-    def refine(self, prediction: Prediction) -> Tensor:
-        assert prediction.condition is not None
-        settings, scheduler = self.settings, make_scheduler(self.settings.solver, self.noise_schedule())
-        sampler = settings.model_dump(include={*SamplerSettings.model_fields, "seed"})
-        empty = self.empty_condition()
-
-        def sample(coarse: Tensor, condition: Tensor) -> Tensor:
-            if settings.condition_gain not in (None, 1):
-                condition = self.negative + (condition - self.negative) * settings.condition_gain
-            return self.from_model(
-                guided_sample(
-                    self.denoise, scheduler, self.to_model(coarse), condition, self.negative, settings, empty
-                )
-            )
-
-        with self.loaded():
-            return in_batches(
-                sample,
-                prediction.latents,
-                prediction.condition,
-                size=settings.generator_batch,
-                name="Sampling",
-                keep=content_digest(self, sampler, empty, device().type),
-                share=True,
-            )
+    forward, learn, refine = _loss, _learn, _refine
 
 # %% ../../nbs/generate/01_generator.ipynb #3a2c7c7e
 @dataclass(frozen=True)
