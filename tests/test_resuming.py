@@ -16,7 +16,8 @@ import torch
 
 import mindcine
 from mindcine.core import training
-from mindcine.core.store import content_digest
+from mindcine.core.files import writing
+from mindcine.core.store import Store, content_digest
 
 # Each is a moment at which a file has been written and is about to take its place: the function
 # that is writing it or else its name, and which such file it is.
@@ -34,16 +35,25 @@ MOMENTS = {
 
 def at_moment(patch, moment, action):
     place, count = moment
-    rename, seen = Path.replace, []
+    rename, store, seen = Path.replace, Store.save, []
 
-    def replace(draft, path):
+    def arrive(path):
         if place in {path.name, *(frame.name for frame in traceback.extract_stack())}:
             seen.append(path)
             if len(seen) == count:
                 action()
+
+    def replace(draft, path):
+        arrive(path)
         return rename(draft, path)
 
+    def save(self, key, tensors):  # safetensors does its own renaming.
+        with writing(path := self.path(key)):
+            arrive(path)
+        store(self, key, tensors)
+
     patch.setattr(Path, "replace", replace)
+    patch.setattr(Store, "save", save)
     patch.setattr(training, "CHECKPOINT_SECONDS", 0)
     patch.setattr(training, "CHECKPOINT_SHARE", float("inf"))
 
