@@ -182,7 +182,7 @@ def ssim(a: np.ndarray, b: np.ndarray) -> float:
         )
     return total / len(a)
 
-# %% ../../nbs/metrics/00_pixels.ipynb #db45d599
+# %% ../../nbs/metrics/00_pixels.ipynb #f2c6a8ea
 _STILL_SIDE = 425
 
 
@@ -212,7 +212,8 @@ def pixcorr(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def ssim_grey(a: np.ndarray, b: np.ndarray) -> float:
     "For two clips of one frame."
-    grey_a, grey_b = (rgb2gray(resized(clip, _STILL_SIDE)[0].numpy(), channel_axis=0) for clip in (a, b))
+    greys = rgb2gray(np.concatenate([a, b], dtype=np.float32))  # First, so that there is a third to resize.
+    grey_a, grey_b = resized(greys[..., None], _STILL_SIDE)[:, 0].numpy()
     return float(
         structural_similarity(
             grey_a, grey_b, data_range=1, gaussian_weights=True, sigma=1.5, use_sample_covariance=False

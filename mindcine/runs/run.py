@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Fit', 'fetch_models_of_run', 'splits_of', 'run_stages', 'read_scores', 'run']
 
-# %% ../../nbs/runs/03_run.ipynb #529246cc
+# %% ../../nbs/runs/03_run.ipynb #3f1e9498
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -24,6 +24,7 @@ from ..core.settings import Settings, format_settings, resolve_settings
 from ..core.tensors import led_by_main
 from ..core.videos import Videos, save_videos
 from ..data.cleaning import choose_window, clean_signals, video_bytes
+from ..data.footprint import footprint, require_footprint
 from ..data.stimuli import Clips, frame_times
 from ..data.trials import Trials, trainable
 from ..datasets.studies import load
@@ -33,7 +34,7 @@ from ..metrics.classifiers import classifier_names
 from ..metrics.evaluation import Tested, evaluate_together
 from ..metrics.scores import Scores
 from ..model import CannotSave, Model, load_model
-from ..parts import gather_models
+from ..parts import gather_models, generator_class
 from mindcine.runs.folder import (
     RECORD,
     RunFolder,
@@ -46,7 +47,10 @@ from .rehearsal import is_worth_rehearsing, rehearse
 from .report import Fitted, write_report
 from ..unused import require_used
 
-# %% ../../nbs/runs/03_run.ipynb #b9437797
+# %% ../../nbs/runs/03_run.ipynb #240ca1d1
+_MUCH_MEMORY = 3e9  # Bytes.
+
+
 def fetch_models_of_run(trials: Trials, here: bool = True) -> None:
     "Fetch and check every pretrained model that a run on the split `trials` will need."
     training, test = trials.train, trials.test
@@ -62,13 +66,16 @@ def splits_of(trials: Trials) -> list[Trials]:
     return trials.folds(folds) if (folds := resolve_settings(trials.settings).folds) else [trials]
 
 
-def _check_test_side(split: Trials, settings: Settings) -> None:
+def _check_study(split: Trials, settings: Settings, folds: int) -> None:
     window, test = choose_window(trainable(split.train, settings), settings), split.test
+    peak = require_footprint(*footprint(split, window, settings, generator_class(settings).condition, folds))
+    if peak > _MUCH_MEMORY:
+        log.info(f"The run will need about {peak / 1e9:.1f} GB of memory")
     clean_signals(test, window, settings)
     if split.train.shown.any() and test.shown.any():
         Clips(test[test.shown], frame_times(window.duration, settings.fps), settings.size)
 
-# %% ../../nbs/runs/03_run.ipynb #74616dc2
+# %% ../../nbs/runs/03_run.ipynb #cc6efe5b
 _Step = Callable[[], None]
 Fit = Callable[
     [Trials], tuple[Model, _Step]
@@ -76,7 +83,7 @@ Fit = Callable[
 
 
 def _fit_decoder(training: Trials) -> tuple[Model, _Step]:
-    return (model := Model()), fit_decoder(model, training)
+    return (model := Model()), fit_decoder(model, training, verdict_first=True)
 
 
 def _model_at(place: Path, folder: RunFolder, fit: Fit, training: Trials) -> tuple[Model, _Step]:
@@ -126,13 +133,16 @@ def _report(
     fitted = [Fitted(model, part.trials, part.videos) for model, part in zip(models, parts, strict=True)]
     write_report(folder.path, fitted, scores, pending)
 
-# %% ../../nbs/runs/03_run.ipynb #92b14ff8
+# %% ../../nbs/runs/03_run.ipynb #0c8ce7f0
+_MANY_TRIALS = 2000  # With fewer, the baselines are not long in coming.
+
+
 def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: dict[str, float]) -> Scores:
     "All of a run, with the models that `fit` makes of each split's training trials."
     out, settings = folder.path, folder.settings
     places = [out / "folds" / str(n + 1) for n in range(len(splits))] if settings.folds else [out / "model"]
     with timed(seconds, "prepare"):
-        _check_test_side(splits[0], settings)
+        _check_study(splits[0], settings, len(splits))
         copies = 2 * len(splits) * (1 + settings.samples * (settings.samples > 1))  # As arrays and as files.
         require_disk(
             copies * video_bytes(splits[0].train, settings), out, "The videos", "Lower size, fps or samples."
@@ -154,7 +164,8 @@ def run_stages(folder: RunFolder, splits: Sequence[Trials], fit: Fit, seconds: d
             for model, split in zip(models, splits, strict=True)
         ]
         generates = settings.generator != "none"
-        if generates or (models[0].layout.frames and min(settings.size) >= 64):
+        judged = models[0].layout.frames and min(settings.size) >= 64
+        if generates or judged or len(splits[0].train) >= _MANY_TRIALS:
             first = evaluate_together(parts, settings, quick=True)
             log.info(first.verdict.text)
             _report(
