@@ -394,7 +394,8 @@ def test_the_false_alarm_rate_of_eeg_is_one_percent(tmp_path):
         # With no high-pass filter, the drift reaches the decoder.
         settings = dict(decoder="ridge", generator="none", size="8x8", fps=1, highpass=None, resample=10)
         model = mindcine.MindCine("light", **settings).fit(trials.train)
-        verdict = mindcine.evaluate(model.reconstruct(trials.test), trials.test).verdict
+        tested = Tested(trials.test, model.reconstruct(trials.test))
+        verdict = evaluate_together([tested], SETTINGS, quick=True).verdict
         verdicts.append(dict(design=design, decoded=verdict.decoded, p=verdict.p))
 
     table = pd.DataFrame(verdicts)
