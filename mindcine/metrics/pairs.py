@@ -32,7 +32,7 @@ from mindcine.metrics.pixels import (
 from .scores import OWN
 from .statistics import CORRELATION, PROPORTION, Bounds
 
-# %% ../../nbs/metrics/07_pairs.ipynb #479a6aa8
+# %% ../../nbs/metrics/07_pairs.ipynb #d0e09c38
 @dataclass(frozen=True, eq=False)
 class Pairs:
     "One score of each trial's prediction against each candidate. It is NaN for a trial that it does not apply to."
