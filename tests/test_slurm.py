@@ -174,7 +174,7 @@ def test_pre_emption_a_time_limit_a_lost_login_and_a_failed_job_on_two_gpus(
     (tmp_path / "plan.ini").write_text("subjects = 1, 2\nlora_rank = 2\ngenerator_steps = 4\n[tuned]")
     out, first = tmp_path / "out", "tuned_subject-1_seed-0"
     sweep = "mindcine", "sweep", tmp_path / "plan.ini", study, "--out", out, "--cluster", "slurm"
-    settings = settings | dict(size="24x16", cpus=1, gpus=2)
+    settings = in_use(three_subjects, settings | dict(size="24x16")) | dict(cpus=1, gpus=2)
     assert "invalid partition" in slurm(*sweep, status=2, **settings, partition="absent")
 
     with slurm.start(*sweep, **settings) as login:
