@@ -24,7 +24,26 @@ from ..core.training import Batch, Fold, History
 from ..models.prototypes import class_means
 from ..targets.targets import TargetBases
 
-# %% ../../nbs/decoders/00_decoder.ipynb #5ca72886
+# %% ../../nbs/decoders/00_decoder.ipynb #76edb1aa
+def _predict(self: "Decoder", signals: Tensor, bases: TargetBases) -> Prediction:
+    "A module that is left out gives coordinates of zero, which are the mean of the training targets."
+    layout = self.layout
+
+    def latents(batch: Tensor) -> Tensor:
+        zeros = batch.new_zeros(len(batch), layout.frames, layout.latent_rank)
+        return bases.expand_latents(self.latents(batch) if self.has_perceptual else zeros, layout)
+
+    def condition(batch: Tensor) -> Tensor:
+        zeros = batch.new_zeros(len(batch), layout.condition_rank)
+        return bases.expand_condition(self.condition(batch) if self.has_semantic else zeros, layout)
+
+    return Prediction(
+        in_batches(latents, signals) if layout.frames else torch.empty(len(signals), 0),
+        in_batches(condition, signals) if layout.condition_shape else None,
+        in_batches(self.class_scores, signals) if self.has_classes else None,
+    )
+
+# %% ../../nbs/decoders/00_decoder.ipynb #56684196
 class Decoder(nn.Module, ABC):
     "Signals to the coordinates of latents and, if the layout has one, of a condition."
 
@@ -80,23 +99,7 @@ class Decoder(nn.Module, ABC):
         "A decoder of imagined trials that builds on this one, if it has such a thing."
         return None
 
-    def predict(self, signals: Tensor, bases: TargetBases) -> Prediction:
-        "A module that is left out gives coordinates of zero, which are the mean of the training targets."
-        layout = self.layout
-
-        def latents(batch: Tensor) -> Tensor:
-            zeros = batch.new_zeros(len(batch), layout.frames, layout.latent_rank)
-            return bases.expand_latents(self.latents(batch) if self.has_perceptual else zeros, layout)
-
-        def condition(batch: Tensor) -> Tensor:
-            zeros = batch.new_zeros(len(batch), layout.condition_rank)
-            return bases.expand_condition(self.condition(batch) if self.has_semantic else zeros, layout)
-
-        return Prediction(
-            in_batches(latents, signals) if layout.frames else torch.empty(len(signals), 0),
-            in_batches(condition, signals) if layout.condition_shape else None,
-            in_batches(self.class_scores, signals) if self.has_classes else None,
-        )
+    predict = _predict
 
     def held_out_prediction(self, bases: TargetBases) -> Prediction | None:
         "`held_out` and `held_out_condition`, as a `Prediction`."
