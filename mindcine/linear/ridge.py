@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['RidgeSolutions', 'ridge_factors', 'Ridge', 'WindowRidge', 'frame_ridge', 'whole_trial_ridge']
 
-# %% ../../nbs/linear/04_ridge.ipynb #be7f3162
+# %% ../../nbs/linear/04_ridge.ipynb #95f8c76a
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from ..core.training import Fold
 from ..models.embednet import SlidingWindows, Whitener, frame_windows, whole_trial
 from ..models.subjects import each_subject
 
-# %% ../../nbs/linear/04_ridge.ipynb #d7779a0c
+# %% ../../nbs/linear/04_ridge.ipynb #18c3c239
 def _gram(x: Tensor) -> Tensor:
     return gram_matrix(x if len(x) < x.shape[1] else x.T)
 
@@ -37,12 +36,7 @@ class RidgeSolutions:
         values, vectors = torch.linalg.eigh(_gram(x) if gram is None else gram)
         wide = len(values) != x.shape[1]
         self.values, self.loadings = values.clamp(min=0)[:, None], vectors.T @ (y if wide else x.T @ y)
-        self._factors = [x.T, vectors] if wide else [vectors]  # Their product is costly, and seldom needed.
-
-    @cached_property
-    def directions(self) -> Tensor:
-        "`(features, rank)`: the weights are these times the loadings over the values plus the penalty."
-        return reduce(torch.matmul, self._factors)
+        self._factors = [x.T, vectors] if wide else [vectors]  # Their product is costly, and never needed.
 
     def errors(self, x: Tensor, y: Tensor, penalties: Tensor) -> Tensor:
         "`(penalties, targets)`: the summed squared error on these rows."
