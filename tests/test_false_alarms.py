@@ -152,6 +152,11 @@ def fair(rng, folds=None, classes=6, count=4):
     return table, np.vstack([slow(rng, 36, 4) for _ in range(count)])
 
 
+def two_runs_of_jittered_blocks(rng):
+    table = runs([(np.arange(20) % 2).repeat(rng.integers(6, 15, 20)) for _ in range(2)], 1)
+    return table, np.zeros((len(table), VALUES))
+
+
 def one_picture_a_fold(rng):
     shown = FILM + 3 * np.concatenate([rng.permutation(9) for _ in range(8)])
     return pd.DataFrame(dict(shown=shown, group=shown, split="train", folds="all", label="")), slow(
@@ -272,6 +277,11 @@ def test_a_sound_test_gives_a_verdict(name, pictures):
 def test_a_response_is_found_in_spite_of_one_order(name, pictures):
     found = verdict(name, 0, pictures, signal=1)
     assert found.decoded is True and found.confound == "position"
+
+
+def test_two_runs_of_jittered_blocks_are_not_taken_for_one(pictures, monkeypatch):
+    monkeypatch.setitem(DESIGNS, "jitter", two_runs_of_jittered_blocks)
+    assert [verdict("jitter", seed, pictures, signal=1).decoded for seed in range(4)] == [True] * 4
 
 
 def clips_in_blocks(seed, signal=0.0):

@@ -121,7 +121,7 @@ def _check(settings: GeneratorSettings, frames: int) -> None:
     if settings.lora_rank:
         require_extra("peft", "large")
 
-# %% ../../nbs/generate/03_animatediff.ipynb #2e0bd631
+# %% ../../nbs/generate/03_animatediff.ipynb #515a59ca
 class AnimateDiffGenerator(DiffusionGenerator):
     "The models that the settings `video_model` and `motion_model` name."
 
@@ -154,13 +154,8 @@ class AnimateDiffGenerator(DiffusionGenerator):
     def identity(self) -> object:
         # The pretrained weights are known by their versions. Offloaded, they could not be read.
         versions = [find_model(name).version for name in self.models(self.settings).values()]
-        return (
-            versions,
-            self.negative,
-            self.lora.weights,
-            training_settings(self.settings),
-            str(self.precision),
-        )
+        weights = versions, self.negative, self.lora.weights
+        return *weights, training_settings(self.settings), str(self.precision)
 
     def empty_condition(self) -> Tensor:
         return text_conditions([""], find_model(self.settings.video_model))[0].to(device())

@@ -92,7 +92,7 @@ def _choices(table: pd.DataFrame, training: np.ndarray, test: np.ndarray) -> Ite
                 line = _Line.along(key, place, training, test)
                 yield "position", line.order, [line.around(reach) for reach in reaches]
 
-# %% ../../nbs/metrics/06_verdict.ipynb #bc45de85
+# %% ../../nbs/metrics/06_verdict.ipynb #bd8a0404
 def _same_blocks(known: np.ndarray, tested: np.ndarray) -> np.ndarray:
     "`(2, pairs)`: the blocks that two sequences of kinds have in common, unless chance could explain them."
     sides = [kinds[changes(kinds)] for kinds in (known, tested)]
@@ -119,21 +119,30 @@ def _same_blocks(known: np.ndarray, tested: np.ndarray) -> np.ndarray:
     return pairs if as_many or unlikely else pairs[:, :0]
 
 
+def _are_parts(known: np.ndarray, tested: np.ndarray) -> bool:
+    "Whether blocks of these lengths look like two parts of one block. Those of two real runs differ only by jitter."
+    ratios = np.log(known / tested)
+    one_is_smaller = abs(ratios.mean()) > max(0.2, 3 * ratios.std() / len(ratios) ** 0.5)
+    return bool(one_is_smaller or (known + tested).std() < 0.4 * (known - tested).std())
+
+
 def _dealt(table: pd.DataFrame, training: np.ndarray, test: np.ndarray) -> Iterator[_Choice]:
     kinds, subject = _kinds(table), codes(table, "subject")
     place = np.lexsort([table.clock, codes(table, "subject", "session", "recording"), subject]).argsort()
-    order, ranges, unequal = place[training].argsort(), np.zeros((2, len(test)), int), []
+    order, ranges, lengths = place[training].argsort(), np.zeros((2, len(test)), int), []
     for number in np.intersect1d(subject[training], subject[test]):
         own = np.flatnonzero(subject[training[order]] == number)
         rows = place[test].argsort()[np.sort(subject[test]) == number]
         sides = training[order[own]], test[rows]
+        if table.onset.iloc[sides[1]].notna().all():
+            continue  # They were cut from continuous recordings, whose clocks can be trusted.
         if len(changes(np.isin(np.sort(place[np.concatenate(sides)]), place[sides[1]]))) > len(rows) / 8 + 2:
             continue  # They take turns on one clock, which says more.
         known, tested = (np.r_[changes(kinds[side]), len(side)] for side in sides)
         for a, b in _same_blocks(*(kinds[side] for side in sides)).T:
             ranges[:, rows[tested[b] : tested[b + 1]]] = own[0] + known[a : a + 2, None]
-            unequal.append(abs(np.log((known[a + 1] - known[a]) / (tested[b + 1] - tested[b]))))
-    if unequal and np.mean(unequal) > 0.2:  # Two real runs have blocks of the same lengths.
+            lengths.append((known[a + 1] - known[a], tested[b + 1] - tested[b]))
+    if lengths and _are_parts(*np.transpose(lengths)):
         yield "time", order, [ranges]
 
 # %% ../../nbs/metrics/06_verdict.ipynb #79468486

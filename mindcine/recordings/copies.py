@@ -247,7 +247,7 @@ def _filtered(first: np.ndarray, second: np.ndarray) -> bool:
     together, apart = (np.abs((one * np.roll(other, shift, axis=0).conj()).mean(1)) for shift in (0, 3))
     return bool(((together > 0.95) & (apart < 0.5)).sum() >= max(4, 0.1 * len(together)))
 
-# %% ../../nbs/recordings/12_copies.ipynb #6e5b1538
+# %% ../../nbs/recordings/12_copies.ipynb #32f71e69
 _SYMMETRIC = 0.6
 
 
@@ -261,10 +261,12 @@ def asymmetry(first: np.ndarray, second: np.ndarray) -> float:
     axes = axes[:, (kept := variances > 1e-5 * variances[-1])] / variances[kept] ** 0.5
     if kept.sum() < 8:
         return 1.0
-    uneven, different = (
+    displaced = np.roll(first - second, first.shape[1] // 3, axis=1) @ (first + second).T / 2
+    uneven, *by_chance = (
         np.median(np.abs(axes.T @ each @ axes)[np.triu_indices(kept.sum(), 1)])
-        for each in (cross - cross.T, own - other)
+        for each in (cross - cross.T, own - other, displaced - displaced.T)
     )
+    different = min(by_chance)
     # With few rows the ratio is low now and then by chance, so it is raised.
     return float(uneven / different * np.exp(5 / kept.sum())) if different else 1.0
 
