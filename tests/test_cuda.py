@@ -104,7 +104,7 @@ def _every_encoder(folder):
     for name in ENCODERS:
         weights = write_foundation_model(name, folder) if name in BACKBONES else None
         settings = resolve_settings(dict(encoder=name, encoder_model=weights, mlp_widths=8, width=8))
-        layout = Layout(window=WINDOW, encoder_shape=encoder_shape(settings), **sizes)
+        layout = Layout(window=WINDOW, encoder_shape=encoder_shape(settings) if weights else {}, **sizes)
         network = SharedNetwork(SemanticModule(layout, settings), layout, settings)
         network.calibrate(data)
         kinds = []

@@ -133,7 +133,7 @@ def views(names: Sequence[str], count: int, rng: np.random.Generator) -> np.ndar
     "`(count, 64, 64, 3)`, of each of `names` in turn."
     return np.stack([np.asarray(view(name, rng, 64)) for name in islice(cycle(names), count)])
 
-# %% ../../nbs/data/11_examples.ipynb #f263e377
+# %% ../../nbs/data/11_examples.ipynb #6c71693b
 Pan = tuple[np.ndarray, int, dict[str, object]]
 
 
@@ -195,7 +195,7 @@ def write_scenes(
             trial(kind, way, last) for kind, way in zip(kinds, rng.choice(list(PANS), trials), strict=True)
         ]
 
-    brain = SimulatedBrain(len(labels) + with_views, seed)
+    brain = SimulatedBrain(len(labels) + with_views, seed, colour_and_pattern=with_views)
     return write_pans(folder, (block(number == blocks - 1) for number in range(blocks)), brain, snr)
 
 # %% ../../nbs/data/11_examples.ipynb #51072e1c

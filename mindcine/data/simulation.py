@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['noise', 'SimulatedBrain']
 
-# %% ../../nbs/data/10_simulation.ipynb #392d6f2f
+# %% ../../nbs/data/10_simulation.ipynb #1343c52e
 from functools import partial
 
 import mne
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from scipy.signal import fftconvolve
 from skimage.transform import resize_local_mean
 
@@ -34,6 +35,21 @@ def _dipoles(
     fields = (offsets * rng.normal(size=directions.shape)).sum(-1) / np.linalg.norm(offsets, axis=-1) ** 3
     return fields / np.linalg.norm(fields, axis=0)
 
+# %% ../../nbs/data/10_simulation.ipynb #df6a35cc
+_FEATURE_LATENCIES = np.array([0.14, 0.22, 0.07, 0.3, 0.18, 0.38]).repeat(4)[:, None]
+
+
+def _colour_and_pattern(frame: np.ndarray) -> np.ndarray:
+    "For each quarter: red against green, blue against yellow, and edges of two directions at two scales."
+    red, green, blue = np.moveaxis(frame / 127.5, -1, 0)
+    maps = [red - green, blue - (red + green) / 2]
+    for scale in (0.7, 2):
+        maps += [
+            10 * scale**0.5 * np.abs(edges)
+            for edges in np.gradient(gaussian_filter(red + green + blue, scale) / 3)
+        ]
+    return resize_local_mean(np.array(maps), (len(maps), 2, 2), preserve_range=True).ravel()
+
 # %% ../../nbs/data/10_simulation.ipynb #dce9dbfd
 def noise(self: "SimulatedBrain", samples: int) -> np.ndarray:
     "`(channels, samples)` of everything that the stimulus does not cause, in volts."
@@ -50,12 +66,17 @@ def noise(self: "SimulatedBrain", samples: int) -> np.ndarray:
     drift = sensors[0].cumsum(1) / (30 * self.rate) ** 0.5
     return _NOISE_VOLTS * (_unit(background) + 0.5 * _unit(alpha) + 10 * blinks + drift + 0.15 * sensors[1])
 
-# %% ../../nbs/data/10_simulation.ipynb #52716a11
+# %% ../../nbs/data/10_simulation.ipynb #c94303b3
 class SimulatedBrain:
     "One simulated subject, whose anatomy depends on `seed`."
 
     def __init__(
-        self, categories: int, seed: int = 0, rate: float = 200.0, cap: mne.channels.DigMontage | None = None
+        self,
+        categories: int,
+        seed: int = 0,
+        rate: float = 200.0,
+        cap: mne.channels.DigMontage | None = None,
+        colour_and_pattern: bool = False,
     ) -> None:
         self.rng, self.rate = np.random.default_rng(seed), rate
         montage = cap or mne.channels.make_standard_montage("biosemi32")
@@ -76,6 +97,8 @@ class SimulatedBrain:
         self.eyes = _bump(np.linalg.norm(self.electrodes - [0, 1, -0.2], axis=1), 0, 0.45)
         own = self.rng.spawn(1)[0]  # So that a study without induced responses does not depend on them.
         self.rhythmic = dipoles(own.normal([0, -1, 0.3], 0.5, (categories, 3)), depth=0.7, rng=own)
+        places = own.normal([0, -1, 0.1], 0.5, (len(_FEATURE_LATENCIES), 3))
+        self.featural = dipoles(places, depth=0.75, rng=own) if colour_and_pattern else None
 
     def response(self, clip: np.ndarray, fps: float, category: int) -> np.ndarray:
         "The `(channels, samples)` response to a clip on a grey screen, lasting until 0.6 s after it."
@@ -86,6 +109,9 @@ class SimulatedBrain:
         impulse = _bump(lag, 0.1, 0.02) - 0.25 * _bump(lag, 0.18, 0.035)
         scalp = self.retinotopic @ fftconvolve(contrast, impulse[None] / impulse.sum(), axes=1)
         scalp[:, : len(lag)] += 2 * self.categorical[:, category] @ _bump(lag, self.latencies[category], 0.04)
+        if self.featural is not None:
+            waves = _colour_and_pattern(clip[0])[:, None] * _bump(lag, _FEATURE_LATENCIES, 0.025)
+            scalp[:, : len(lag)] += 2 * self.featural @ waves
         return scalp
 
     def induced(self, category: int, seconds: float, frequency: float) -> np.ndarray:

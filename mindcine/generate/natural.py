@@ -95,9 +95,9 @@ def steering(
 
     return steer
 
-# %% ../../nbs/generate/05_natural.ipynb #6fc14911
+# %% ../../nbs/generate/05_natural.ipynb #15b4cc2b
 _SEARCHED, _REACH = 32, 6  # Pans are sought at this size, up to this many pixels from the middle frame.
-_CLEAR_PAN, _LIKELY_PAN = 0.5**0.5, 0.3
+_CLEAR_PAN, _LIKELY_PAN = 0.75**0.5, 0.3
 
 
 def _shifted(picture: Tensor, down: int, right: int) -> Tensor:
