@@ -1,4 +1,4 @@
-"""Videos and pictures as cameras and editors save them. The plainer cases are in nbs/data/06_stimuli."""
+"""Videos and pictures as cameras and editors save them. The plainer cases are in nbs/data/05_stimuli."""
 
 from fractions import Fraction
 
