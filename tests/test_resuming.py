@@ -25,9 +25,9 @@ MOMENTS = {
     "claiming the folder": ("run.json", 1),
     "preparing": ("fill_cache", 8),
     "training the decoder": ("train_and_refit", 3),
-    "training the generator": ("learn", 3),
+    "training the generator": ("_learn", 3),
     "saving the model": ("model", 1),
-    "sampling": ("refine", 2),
+    "sampling": ("_refine", 2),
     "writing videos": ("0003.mp4", 1),
     "scoring": ("metrics.json", 1),
 }
@@ -125,7 +125,7 @@ def test_sigkill_with_a_foundation_model_fine_tuning_and_a_vae(
     settings = in_use(small_study, settings | dict(samples=1))
     mindcine.run(small_study, tmp_path / "unbroken", **settings)
     arguments = os.environ["MINDCINE_CACHE"], small_study, tmp_path / "run", settings
-    for moment in [("train_and_refit", 3), ("learn", 3)]:
+    for moment in [("train_and_refit", 3), ("_learn", 3)]:
         assert in_new_process(run_until_killed, moment, *arguments) == -signal.SIGKILL
     shutil.copytree(tmp_path / "run", tmp_path / "copy")
     assert in_new_process(run_until_killed, ("frames", 5), *arguments) == -signal.SIGKILL
@@ -172,7 +172,7 @@ def test_ctrl_c_a_full_disk_and_no_memory_each_leave_a_run_to_continue(
     assert "continuing after epoch 2" in message and "free some space" in message
 
     with pytest.MonkeyPatch.context() as patch:
-        at_moment(patch, ("learn", 3), lambda: torch.empty(2**60, dtype=torch.uint8))
+        at_moment(patch, ("_learn", 3), lambda: torch.empty(2**60, dtype=torch.uint8))
         assert "Ran out of memory" in attempt(2)
 
     assert "Generator: continuing after epoch 2" in attempt(0)
