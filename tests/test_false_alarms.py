@@ -284,6 +284,15 @@ def test_two_runs_of_jittered_blocks_are_not_taken_for_one(pictures, monkeypatch
     assert [verdict("jitter", seed, pictures, signal=1).decoded for seed in range(4)] == [True] * 4
 
 
+def test_labels_that_training_lacks_do_not_pass_for_a_signal(pictures, monkeypatch):
+    def some_new(rng):
+        table = runs([rng.permutation(60) % 8, rng.permutation(60) % 8, rng.permutation(60) % 12], 1)
+        return table, np.zeros((len(table), VALUES))
+
+    monkeypatch.setitem(DESIGNS, "some new", some_new)
+    assert np.median([verdict("some new", seed, pictures).p for seed in range(7)]) > 0.15
+
+
 def clips_in_blocks(seed, signal=0.0):
     """Twelve blocks of uneven length. The stimuli of a block share a pattern, and so by accident do its videos."""
     rng = np.random.default_rng(seed)

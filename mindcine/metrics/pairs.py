@@ -206,7 +206,7 @@ class Scorer:
         sheet["pixcorr"] = Pairs(pixcorr(clips, self.stimuli))
         return rows_of(sheet, of_trial, self.rows) | {"ssim_grey": self._sampled(ssim_grey, clips, of_trial)}
 
-# %% ../../nbs/metrics/07_pairs.ipynb #4b92bcd0
+# %% ../../nbs/metrics/07_pairs.ipynb #e8ac8262
 def label_sheet(
     labels: Sequence[str],  # Predicted for each row of `table`,
     probabilities: np.ndarray | None,
@@ -237,7 +237,10 @@ def label_sheet(
     sheet["label_accuracy"] = on(hits, known & seen)
     if (known & imagined).any():
         sheet["imagined_label_accuracy"] = on(hits, known & imagined)
+    # The verdict re-pairs trials, so it needs every trial's prediction, also where the true label is a new one.
+    everyone = np.full(len(table), True)
     if probabilities is None:
-        return sheet | {"label_auc": "The labels come with no probabilities."}
+        return sheet | {"_label": on(hits, everyone), "label_auc": "The labels come with no probabilities."}
     by_name = pd.DataFrame(probabilities, columns=list(classes)).reindex(columns=names, fill_value=0)
-    return sheet | {"_probability": on(by_name.to_numpy(), known & seen)}
+    odds = by_name.to_numpy()
+    return sheet | {"_label": on(odds, everyone), "_probability": on(odds, known & seen)}

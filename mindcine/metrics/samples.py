@@ -180,13 +180,15 @@ def _headline(sample: Sample, sheet: Sheet, ridge: Sheet) -> Headline | None:
         )
     return None
 
-# %% ../../nbs/metrics/08_samples.ipynb #7c187e35
+# %% ../../nbs/metrics/08_samples.ipynb #5c381af6
 def verdict_of(sample: Sample, sheet: Sheet, size: str) -> tuple[Verdict, dict[str, float]]:
     "The verdict on `sheet`, and the check by the table alone."
-    labels = _applying(sample, sheet, "_probability", "label_accuracy", "imagined_label_accuracy")[:1]
-    if not (measures := _applying(sample, sheet, "pixel_r", "texture", "retrieval_2way") + labels):
+    pictures = _applying(sample, sheet, "pixel_r", "texture", "retrieval_2way")
+    labelled = _applying(sample, sheet, "label_accuracy", "imagined_label_accuracy")
+    if not (pictures or labelled):
         return _NOTHING, {}
-    rows = measures[0][1].rows & sample.rows
+    labels = _applying(sample, sheet, "_label") if labelled else []
+    measures, rows = pictures + labels, (pictures or labelled)[0][1].rows & sample.rows
     guesses = sample.guesses_at(rows)
     rivals = [
         (guesses[pairs.of], sample.comparison(pairs, rows))

@@ -92,7 +92,7 @@ def _choices(table: pd.DataFrame, training: np.ndarray, test: np.ndarray) -> Ite
                 line = _Line.along(key, place, training, test)
                 yield "position", line.order, [line.around(reach) for reach in reaches]
 
-# %% ../../nbs/metrics/06_verdict.ipynb #bd8a0404
+# %% ../../nbs/metrics/06_verdict.ipynb #33e97ccf
 def _same_blocks(known: np.ndarray, tested: np.ndarray) -> np.ndarray:
     "`(2, pairs)`: the blocks that two sequences of kinds have in common, unless chance could explain them."
     sides = [kinds[changes(kinds)] for kinds in (known, tested)]
@@ -109,7 +109,7 @@ def _same_blocks(known: np.ndarray, tested: np.ndarray) -> np.ndarray:
         LCSseq.similarity(order.tolist(), more.tolist()) for order in (fewer, *names[steps.cumsum(1) % count])
     )
     # Two kinds can only take turns. The sign is then as many blocks, either all alike or far shorter on one side.
-    thinned = (np.quantile(shorter, [0.2, 0.5]) < 0.7 * np.quantile(lengths, [0.2, 0.5])).all()
+    thinned = shorter.sum() < 0.7 * lengths.sum()
     as_many = (thinned and len(lengths) == len(more) and common >= 0.6 * len(more)) or (
         lengths.std() < 0.3 * lengths.mean() and common >= 0.85 * len(more)
     )
@@ -122,7 +122,7 @@ def _same_blocks(known: np.ndarray, tested: np.ndarray) -> np.ndarray:
 def _are_parts(known: np.ndarray, tested: np.ndarray) -> bool:
     "Whether blocks of these lengths look like two parts of one block. Those of two real runs differ only by jitter."
     ratios = np.log(known / tested)
-    one_is_smaller = abs(ratios.mean()) > max(0.2, 3 * ratios.std() / len(ratios) ** 0.5)
+    one_is_smaller = abs(ratios.mean()) > np.clip(3 * ratios.std() / len(ratios) ** 0.5, 0.2, 0.35)
     return bool(one_is_smaller or (known + tested).std() < 0.4 * (known - tested).std())
 
 
