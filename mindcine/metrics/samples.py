@@ -180,14 +180,14 @@ def _headline(sample: Sample, sheet: Sheet, ridge: Sheet) -> Headline | None:
         )
     return None
 
-# %% ../../nbs/metrics/08_samples.ipynb #5c381af6
+# %% ../../nbs/metrics/08_samples.ipynb #adde165d
 def verdict_of(sample: Sample, sheet: Sheet, size: str) -> tuple[Verdict, dict[str, float]]:
     "The verdict on `sheet`, and the check by the table alone."
     pictures = _applying(sample, sheet, "pixel_r", "texture", "retrieval_2way")
     labelled = _applying(sample, sheet, "label_accuracy", "imagined_label_accuracy")
     if not (pictures or labelled):
         return _NOTHING, {}
-    labels = _applying(sample, sheet, "_label") if labelled else []
+    labels = (_applying(sample, sheet, "_label") + labelled)[:1] if labelled else []
     measures, rows = pictures + labels, (pictures or labelled)[0][1].rows & sample.rows
     guesses = sample.guesses_at(rows)
     rivals = [
