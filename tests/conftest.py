@@ -1,6 +1,8 @@
+import gc
 import itertools
 import multiprocessing
 import os
+import pickle
 import shutil
 import subprocess
 import sysconfig
@@ -11,9 +13,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from filelock import FileLock
 
 from mindcine.cli import main
 from mindcine.data.examples import write_scenes
+
+
+def pytest_configure():
+    gc.set_threshold(
+        50_000
+    )  # As the command does, so that imports are not searched for garbage again and again.
 
 
 def pytest_xdist_setupnodes():
@@ -26,11 +35,18 @@ def command_line(arguments, settings):
     return [*map(str, arguments), *assignments]
 
 
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory, worker_id):
+    """A temporary folder that all the workers of this session have in common."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
+def own_cache(common_folder):
     """Tests neither read nor fill the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MINDCINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MINDCINE_CACHE", str(common_folder / "cache"))
         yield
 
 
@@ -81,11 +97,15 @@ def study(original_study, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def finished_run(command, quick, original_study, tmp_path_factory):
+def finished_run(command, quick, original_study, common_folder):
     """The folder and output of one run with every control, and with windows that reach past the stimulus."""
-    out = tmp_path_factory.mktemp("runs") / "run"
+    out, output = common_folder / "finished_run", common_folder / "finished_run.pickle"
     cleaning = dict(before=0.2, after=0.3, baseline="-0.2, 0", notch=50, reference="average")
-    return out, command("run", original_study, "--out", out, extra_controls=True, **quick, **cleaning)
+    with FileLock(output.with_suffix(".lock")):  # Whichever worker comes first makes it.
+        if not output.exists():
+            result = command("run", original_study, "--out", out, extra_controls=True, **quick, **cleaning)
+            output.write_bytes(pickle.dumps(result))
+    return out, pickle.loads(output.read_bytes())
 
 
 @pytest.fixture(scope="session")
@@ -95,6 +115,7 @@ def invoke():
     def run(*arguments, status=0, **settings):
         result = CliRunner().invoke(main, command_line(arguments, settings), catch_exceptions=False)
         assert result.exit_code == status, result.output
+        assert "Traceback" not in result.stderr
         return result
 
     return run

@@ -45,18 +45,18 @@ def test_reconstruct_gives_the_same_videos_without_stimuli(finished_run, command
     assert np.array_equal(before, after)
 
 
-def test_reconstruct_takes_every_row_of_a_table_with_no_split(finished_run, command, study, tmp_path):
+def test_reconstruct_takes_every_row_of_a_table_with_no_split(finished_run, invoke, study, tmp_path):
     pd.read_csv(study)[["recording", "onset", "duration"]].iloc[::-1].to_csv(study, index=False)
-    result = command("reconstruct", finished_run[0], study, "--out", tmp_path / "all")
+    result = invoke("reconstruct", finished_run[0], study, "--out", tmp_path / "all")
     frames = np.load(tmp_path / "all/reconstructions.npy")
     assert len(frames) == 90
     assert np.array_equal(frames[:18][::-1], np.load(finished_run[0] / "reconstructions.npy"))
     assert "fitted on 72 of these trials" in result.stderr
 
 
-def test_score_reads_a_run_s_videos(finished_run, command):
+def test_score_reads_a_run_s_videos(finished_run, invoke):
     videos = finished_run[0] / "videos"
-    scores = json.loads(command("score", videos, videos, "--json").stdout)["scores"]
+    scores = json.loads(invoke("score", videos, videos, "--json").stdout)["scores"]
     assert scores["pixel_r"]["value"] == scores["ssim"]["value"] == pytest.approx(1)
 
 

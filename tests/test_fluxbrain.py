@@ -15,14 +15,14 @@ from mindcine.runs.reuse import reconstruct
 
 
 @pytest.fixture(scope="module")
-def imagery(command, tmp_path_factory):
+def imagery(invoke, tmp_path_factory):
     folder = tmp_path_factory.mktemp("imagery") / "study"
-    command("simulate", "imagery", folder, runs=9)
+    invoke("simulate", "imagery", folder, runs=9)
     return folder
 
 
-def test_seen_and_imagined_trials_are_scored_apart(imagery, command, quick, tmp_path):
-    command("run", imagery, "--out", tmp_path / "run", extra_controls=True, **quick)
+def test_seen_and_imagined_trials_are_scored_apart(imagery, invoke, quick, tmp_path):
+    invoke("run", imagery, "--out", tmp_path / "run", extra_controls=True, **quick)
     metrics, table = (
         json.loads((tmp_path / "run/metrics.json").read_text()),
         pd.read_csv(tmp_path / "run/trials.csv"),

@@ -69,11 +69,11 @@ def test_bdpy_s_own_files(name, labels, real_data):
     assert trials.table.label[:3].tolist() == [labels + number for number in "134"]
 
 
-def test_haxby_gives_class_scores_and_no_video(real_data, command, tmp_path):
-    summary = json.loads(command("inspect", real_data / "haxby", "--json").stdout)
+def test_haxby_gives_class_scores_and_no_video(real_data, invoke, tmp_path):
+    summary = json.loads(invoke("inspect", real_data / "haxby", "--json").stdout)
     assert (summary["trials"], summary["tr"], len(summary["classes"])) == (96, 2.5, 8)
 
-    command("run", real_data / "haxby", "--out", tmp_path / "run", mask="mask.nii.gz", delay=0)
+    invoke("run", real_data / "haxby", "--out", tmp_path / "run", mask="mask.nii.gz", delay=0)
     metrics, table = (
         json.loads((tmp_path / "run/metrics.json").read_text()),
         pd.read_csv(tmp_path / "run/trials.csv"),

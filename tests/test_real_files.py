@@ -119,7 +119,7 @@ def test_video_formats(name, frames, real_data):
 
 def test_published_pixel_scores_clip_by_clip(real_data):
     pairs = real_data / "clip_pairs"
-    settings = resolve_settings({"preset": "light", "frame_classifier": None})
+    settings = resolve_settings({"preset": "light", "frame_classifier": None, "clip_judge": None})
     scores = score_folders(pairs / "reconstructed", pairs / "truth", settings)
     expected = pd.read_csv(pairs / "expected.csv")
     for name in ("ssim", "psnr", "hue_paper"):

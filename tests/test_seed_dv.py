@@ -91,14 +91,14 @@ def test_the_public_labels_captions_and_positions(numbered, real_data, tmp_path)
 
 
 @pytest.fixture(scope="module")
-def simulated(command, tmp_path_factory):
+def simulated(invoke, tmp_path_factory):
     folder = tmp_path_factory.mktemp("simulated") / "SEED-DV"
-    command("simulate", "seed-dv", folder, size="32x24")
+    invoke("simulate", "seed-dv", folder, size="32x24")
     return folder
 
 
-def test_a_simulated_subject_has_the_real_layout(simulated, command):
-    summary = json.loads(command("inspect", simulated, "--json").stdout)
+def test_a_simulated_subject_has_the_real_layout(simulated, invoke):
+    summary = json.loads(invoke("inspect", simulated, "--json").stdout)
     assert (summary["trials"], len(summary["channels"]), len(summary["classes"])) == (1400, 62, 40)
     assert summary["description"].startswith("Simulated")
     assert np.load(simulated / "EEG/sub1.npy", mmap_mode="r").shape == (7, 62, 104_000)

@@ -23,16 +23,16 @@ from .errors import InputError
 from .files import written_whole
 from .settings import Settings
 
-# %% ../../nbs/core/07_videos.ipynb #d4bf2749
-def encode_mp4(clip: np.ndarray, fps: float, quality: int = 12) -> bytes:
-    "A clip as the bytes of an MP4 file. `quality` is x264's rate factor: lower is better."
+# %% ../../nbs/core/07_videos.ipynb #845d51c5
+def encode_mp4(clip: np.ndarray, fps: float, quality: int = 12, speed: str = "fast") -> bytes:
+    "A clip as the bytes of an MP4 file. `quality` is x264's rate factor (lower is better), and `speed` its preset."
     # The chroma format that every player supports needs even sides.
     clip = np.pad(clip, [(0, 0), (0, clip.shape[1] % 2), (0, clip.shape[2] % 2), (0, 0)], mode="edge")
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
         # With mbtree, x264 gives other bytes from one call to the next on some processors.
-        options = {"crf": str(quality), "preset": "fast", "x264-params": "mbtree=0"}
+        options = {"crf": str(quality), "preset": speed, "x264-params": "mbtree=0"}
         stream = container.add_stream("libx264", rate=rate, options=options)
         stream.height, stream.width, stream.pix_fmt = clip.shape[1], clip.shape[2], "yuv420p"
         stream.codec_context.colorspace = 5  # BT.601, as converted below. Players take untagged HD as BT.709.
@@ -47,7 +47,7 @@ def encode_png(picture: np.ndarray) -> bytes:
     Image.fromarray(picture).save(file := io.BytesIO(), format="png")
     return file.getvalue()
 
-# %% ../../nbs/core/07_videos.ipynb #3b364793
+# %% ../../nbs/core/07_videos.ipynb #405dbb2d
 def side_by_side(clips: Sequence[np.ndarray], height: int = 128) -> np.ndarray:
     "One clip that shows `clips` in a row, enlarged by a whole factor to at least `height`."
     zoom = -(-height // clips[0].shape[1])
@@ -74,7 +74,7 @@ def video_tag(clips: Sequence[np.ndarray], fps: float, autoplay: bool = True) ->
         return f'<img alt="A still picture" src="{data_uri(encode_png(joined[0]))}">'
     steady = "autoplay" if autoplay else "controls data-steady"  # A report's script starts those.
     start = "controls" if any(flashes(clip, fps) for clip in clips) else steady
-    source = data_uri(encode_mp4(joined, fps, quality=20), "video/mp4")
+    source = data_uri(encode_mp4(joined, fps, quality=18, speed="veryfast"), "video/mp4")
     # Printers and phones show the poster, and would otherwise show nothing until it plays.
     Image.fromarray(joined[len(joined) // 2]).save(poster := io.BytesIO(), format="jpeg", quality=85)
     cover = "" if start == "autoplay" else f' poster="{data_uri(poster.getvalue(), "image/jpeg")}"'

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['choose_trials', 'Example', 'caption', 'reconstruction', 'candidates', 'agreement', 'draws']
 
-# %% ../../nbs/report/04_gallery.ipynb #5bd3b403
+# %% ../../nbs/report/04_gallery.ipynb #85af34f4
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ def choose_trials(table: pd.DataFrame, seed: int) -> dict[str, list[int]]:
     drawn = np.random.default_rng(seed).permutation(len(table))[:12]
     return {"random": sorted(drawn.tolist()), "best": ranked[::-1][:count], "worst": ranked[:count]}
 
-# %% ../../nbs/report/04_gallery.ipynb #69bd0f21
+# %% ../../nbs/report/04_gallery.ipynb #fac7f803
 @dataclass(frozen=True)
 class Example:
     "Named clips of one shape, and a caption."
@@ -34,6 +35,7 @@ class Example:
     fps: float
     caption: str
 
+    @cached_property  # A trial may be among both the random and the best.
     def tag(self) -> str:
         return video_tag(list(self.clips.values()), self.fps, autoplay=False)
 

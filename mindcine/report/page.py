@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['render_page']
 
-# %% ../../nbs/report/03_page.ipynb #e7bc6841
+# %% ../../nbs/report/03_page.ipynb #166cba78
 import base64
 import hashlib
+from functools import cache
 
-from jinja2 import DictLoader, Environment, StrictUndefined
+from jinja2 import DictLoader, Environment, StrictUndefined, Template
 
 from ..core.videos import data_uri
 
@@ -85,7 +86,7 @@ for (const table of all(".sortable")) all("th", table).forEach((head, column) =>
 });
 """
 
-# %% ../../nbs/report/03_page.ipynb #4fdee651
+# %% ../../nbs/report/03_page.ipynb #008f748c
 _SHELL = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; media-src data:;
@@ -104,12 +105,17 @@ style-src 'unsafe-inline'; script-src 'sha256-{{ script_hash }}'; base-uri 'none
 """
 
 
-def render_page(blocks: str, **values: object) -> str:
-    "The shell with a page's own `blocks`. Every page has a `title`, `left_out` (name: reason) and tables of `facts`."
+@cache
+def _compiled(blocks: str) -> Template:
     environment = Environment(
         loader=DictLoader({"shell": _SHELL}), autoescape=True, undefined=StrictUndefined
     )
+    return environment.from_string('{% extends "shell" %}' + blocks)
+
+
+def render_page(blocks: str, **values: object) -> str:
+    "The shell with a page's own `blocks`. Every page has a `title`, `left_out` (name: reason) and tables of `facts`."
     script_hash = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
-    return environment.from_string('{% extends "shell" %}' + blocks).render(
+    return _compiled(blocks).render(
         style=_STYLE, script=_SCRIPT, script_hash=script_hash, data_uri=data_uri, **values
     )

@@ -23,7 +23,7 @@ from .words import against_ridge, baseline, departures_from_paper
 if TYPE_CHECKING:
     from mindcine.report.figures import Panel
 
-# %% ../../nbs/report/09_results.ipynb #6db45807
+# %% ../../nbs/report/09_results.ipynb #146cfac6
 _PIECES = """
 {% block style %}
 .tiles { display: flex; flex-wrap: wrap; gap: .2rem 2rem; margin: .2rem 0 .4rem }
@@ -60,7 +60,7 @@ video:not(:hover, :focus)::-webkit-media-controls { opacity: 0 } .strips { margi
 </div><figcaption>{{ panel.about }}</figcaption></figure>{% endif %}{% endmacro %}
 {% macro gallery(name, wide=false) %}<div id="{{ name }}" class="gallery{{ ' wide' if wide }}">
 {% for example in examples[name] %}<figure><div class="media">
-<div class="names">{% for name in example.clips %}<small>{{ name }}</small>{% endfor %}</div>{{ example.tag() | safe }}
+<div class="names">{% for name in example.clips %}<small>{{ name }}</small>{% endfor %}</div>{{ example.tag | safe }}
 {% with strips = example.strips() %}{% if strips %}<img class="strips" alt="Each panel over time" src="{{ strips }}">
 <small>This flashes, so it waits for you. The strips show its frames from left to right.</small>{% endif %}{% endwith %}
 </div><figcaption>{{ example.caption }}</figcaption></figure>{% endfor %}</div>{% endmacro %}

@@ -6,23 +6,25 @@
 __all__ = ['INK', 'plain', 'new_figure', 'add_legend', 'figure_files', 'plot_scores', 'plot_subjects', 'plot_confusion',
            'plot_confidence']
 
-# %% ../../nbs/report/01_score_plots.ipynb #9cf46906
+# %% ../../nbs/report/01_score_plots.ipynb #e8c23b70
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from fontTools.subset import Options
 from matplotlib.figure import Figure
 from sklearn.metrics import ConfusionMatrixDisplay, confusion_matrix
 
 from ..metrics.scores import Headline, Scores
 from .words import baseline
 
-# %% ../../nbs/report/01_score_plots.ipynb #6412e350
+# %% ../../nbs/report/01_score_plots.ipynb #69d5ddac
 INK = "#1f5fa8"
 _STYLE: Any = {"font.size": 9, "axes.titlesize": 9, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -51,12 +53,20 @@ def add_legend(figure: Figure) -> None:
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=3, frameon=False, fontsize=8)
 
 
+# A PDF's letters are already placed. Matplotlib would embed the font's rules for that, in half of the PDF's time.
+_UNUSED_TABLES = [*Options().drop_tables, "GDEF", "GPOS", "GSUB", "MATH", "kern"]
+
+
 def figure_files(figure: Figure, title: str, simulated: bool) -> dict[str, bytes]:
     "The bytes of a `png` and a `pdf` of `figure`, the same from one run to the next."
     title += " (simulated data)" * simulated
-    figure.suptitle(title, fontsize=11)  # In one font, since each takes a tenth of a second to embed.
+    figure.suptitle(title, fontsize=11)  # In one font, since each takes time to embed.
     files = {}
-    with plt.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+    with (
+        plt.rc_context({"pdf.fonttype": 42}),
+        patch.object(Options, "_drop_tables_default", _UNUSED_TABLES, create=True),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The page's tables have the text.
         figure.set_dpi(200)
         figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]

@@ -192,7 +192,7 @@ def gpu_slots() -> list[dict[str, str]]:
     cards = visible.split(",")[:count] if visible else map(str, range(count))
     return [{"CUDA_VISIBLE_DEVICES": card.strip()} for card in cards]
 
-# %% ../../nbs/sweeps/01_jobs.ipynb #d32b4051
+# %% ../../nbs/sweeps/01_jobs.ipynb #7537304f
 def serve() -> None:
     "The worker's side."
     with os.fdopen(os.dup(sys.stdout.fileno()), "w") as answers:
@@ -202,6 +202,7 @@ def serve() -> None:
 
 _SERVE = """
 import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)  # The sweep answers Ctrl-C.
+import gc; gc.set_threshold(50_000)  # As the command does.
 from mindcine.sweeps.jobs import serve; serve()
 """
 
