@@ -6,9 +6,10 @@
 __all__ = ['fluxbrain_decoder', 'VoxelRidge', 'pattern', 'fit_classes', 'picture_correlation', 'VoxelDecoder', 'VoxelScaler',
            'PublishedFluxBrain', 'PublishedImagery', 'LinearFluxBrain', 'LinearImagery']
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #6ebf7230
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #595e729f
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -37,7 +38,7 @@ from ..linear.voxel_prototypes import VoxelPrototypes
 from ..models.autoencoders import MappedAutoencoder
 from ..models.prototypes import ImageryAutoencoder, class_means, prototype_logits
 
-# %% ../../nbs/decoders/03_fluxbrain.ipynb #ba579de2
+# %% ../../nbs/decoders/03_fluxbrain.ipynb #e1fe7489
 class VoxelRidge(VoxelRegression):
     "Ridge, with one penalty for all targets."
 
@@ -69,8 +70,10 @@ def picture_correlation(latents: Tensor, thumbnails: Tensor) -> Merit:
         pixels = ((latents - drawing.x_mean) @ weights + drawing.y_mean).clamp(0, 1).flatten(1)
         return pixels - pixels.mean(1, keepdim=True)
 
+    drawn_truth = lru_cache(1)(drawn)  # A fold's candidates all have the same one.
+
     def merit(guess: Tensor, truth: Tensor) -> float:
-        return float(F.cosine_similarity(drawn(guess), drawn(truth)).mean())
+        return float(F.cosine_similarity(drawn(guess), drawn_truth(truth)).mean())
 
     return merit
 

@@ -143,7 +143,7 @@ class _Solutions:
         project = lru_cache(1)(((x[..., self.kept] - self.mean) * self.gain).matmul)
         return (project(left) @ right + self.centre for left, right in self.candidates)
 
-# %% ../../nbs/linear/00_encoding.ipynb #d38a1811
+# %% ../../nbs/linear/00_encoding.ipynb #394421d4
 class VoxelRegression(Fitted, ABC):
     "A linear map from the best voxels, chosen among `candidates` on folds. Inputs are `(trials, volumes, voxels)`."
 
@@ -188,8 +188,8 @@ class VoxelRegression(Fitted, ABC):
             "`(folds, candidates)`: how much better than the mean of the fitted rows."
             table = []
             for (fit, held), candidates in zip(folds, guesses, strict=True):
-                plain = merit(y[fit].mean(0).expand_as(y[held]), y[held])
-                table.append([merit(guess, y[held]) - plain for guess in candidates])
+                plain = merit(y[fit].mean(0).expand_as(truth := y[held]), truth)
+                table.append([merit(guess, truth) - plain for guess in candidates])
             return torch.tensor(table)
 
         merits = gains(merit)

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['evenly', 'Recorded', 'kernel_weights', 'FeatureSpace', 'describe']
 
-# %% ../../nbs/linear/05_feature_space.ipynb #1bc0d70b
+# %% ../../nbs/linear/05_feature_space.ipynb #76a189c0
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -85,7 +85,22 @@ def _root(kernel: Tensor) -> Tensor:
     "A lower triangular matrix whose rows, taken as features, have this kernel."
     return torch.linalg.cholesky(kernel + 1e-3 * torch.eye(len(kernel)))
 
-# %% ../../nbs/linear/05_feature_space.ipynb #3347ba30
+# %% ../../nbs/linear/05_feature_space.ipynb #ad2ef062
+def _error_and_gradient(kernel: Tensor, splits: Sequence[_Split]) -> tuple[Tensor, Tensor]:
+    "Ridge's squared error on held-out stimuli, and its gradient in a `kernel` that has the penalty on its diagonal."
+    error, gradient = torch.tensor(1e-12), torch.zeros_like(kernel)
+    for known, answers, new, truth in splits:
+        rows = kernel.index_select(0, known)
+        root, across = torch.linalg.cholesky(rows.index_select(1, known)), rows.index_select(1, new)
+        dual = torch.cholesky_solve(answers, root)
+        misses = across.T @ dual - truth
+        left, right = torch.zeros(2, len(kernel), answers.shape[1])
+        left[new], left[known], right[known] = misses, -torch.cholesky_solve(across @ misses, root), dual
+        error += misses.square().sum()
+        gradient.addmm_(left, right.T, alpha=2)
+    return error, gradient
+
+# %% ../../nbs/linear/05_feature_space.ipynb #aa9ecf83
 _STEPS, _PRIOR_SPREAD = 6, 2.0  # The second is a standard deviation of the weights' logarithms.
 
 
@@ -101,18 +116,17 @@ def kernel_weights(kernels: Tensor, splits: Sequence[_Split]) -> Tensor:
     )
     optimizer = torch.optim.Rprop([logs], lr=0.5, step_sizes=(0.01, 1))
     for _ in range(_STEPS if splits else 0):
-        kernel, error = torch.tensordot(logs[:-1].softmax(0), kernels, 1), torch.tensor(1e-12)
-        for known, answers, new, truth in splits:
-            columns = kernel.index_select(1, known)
-            fitted = columns.index_select(0, known) + logs[-1].exp() * torch.eye(len(known))
-            predicted = columns.index_select(0, new) @ torch.linalg.solve(fitted, answers)
-            error = error + (predicted - truth).square().sum()
+        kernel = torch.tensordot(logs[:-1].softmax(0), kernels, 1) + logs[-1].exp() * torch.eye(
+            kernels.shape[1]
+        )
+        error, gradient = _error_and_gradient(kernel.detach(), splits)
         optimizer.zero_grad()
-        (count * error.log() + (logs[:-1] / _PRIOR_SPREAD).square().sum()).backward()
+        kernel.backward(count * gradient / error)  # The loss is count * log(error), plus the prior.
+        (logs[:-1] / _PRIOR_SPREAD).square().sum().backward()
         optimizer.step()
     return logs[:-1].detach().softmax(0)
 
-# %% ../../nbs/linear/05_feature_space.ipynb #d1ee1ea2
+# %% ../../nbs/linear/05_feature_space.ipynb #c624d9f4
 _CELLS, _GRIDS = 5, (3, 1)
 
 
@@ -122,15 +136,21 @@ def _maps_of(features: Tensor, maps: Sequence[FeatureMap]) -> list[Tensor]:
     return [values.unflatten(1, (-1, part.channels)) for part, values in zip(maps, stretches, strict=True)]
 
 
+def _kernels_of(views: Iterable[Tensor], count: int, stimuli: int) -> Tensor:
+    "`(count, stimuli, stimuli)`, with one view in memory at a time."
+    kernels = torch.empty(count, stimuli, stimuli)
+    for kernel, view in zip(kernels, views, strict=True):
+        kernel[:] = gram_matrix(view)
+    return kernels
+
+
 def _cell_kernels(features: Tensor, maps: Sequence[FeatureMap]) -> Tensor:
-    cells = []
-    for part in maps:
+    cells: list[list[Tensor]] = [[features[:, :0]] for _ in range(_CELLS**2)]
+    for part, values in zip(maps, _maps_of(features, maps), strict=True):
         along = ((torch.arange(part.grid) + 0.5) * _CELLS / part.grid).long()
-        cells.append((along[:, None] * _CELLS + along).flatten().repeat_interleave(part.channels))
-    cell = torch.cat(cells)
-    kernels = torch.stack(
-        [gram_matrix(features.index_select(1, (cell == n).nonzero()[:, 0])) for n in range(_CELLS**2)]
-    )
+        for cell, place in zip((along[:, None] * _CELLS + along).flatten(), values.unbind(1), strict=True):
+            cells[cell].append(place)
+    kernels = _kernels_of((torch.cat(places, 1) for places in cells), _CELLS**2, len(features))
     return kernels.mul_(_CELLS**2 / len(maps))
 
 
@@ -143,17 +163,26 @@ def _poolings(part: FeatureMap, field: Tensor) -> list[Tensor]:
     return [torch.kron(side, side) * weights for side in {len(side): side for side in sides}.values()]
 
 
-def _views(
-    features: Tensor, maps: Sequence[FeatureMap], field: Tensor
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    "Each map's number, a pooling of it that has a variance of 1, and the features so pooled."
-    for number, (part, values) in enumerate(zip(maps, _maps_of(features, maps), strict=True)):
-        for matrix in _poolings(part, field):
-            view = (matrix @ values).flatten(1)
-            size = (view.norm() / len(view) ** 0.5).clamp(min=1e-6)
-            yield number, matrix / size, view / size
+def _gains(centred: Tensor, maps: Sequence[FeatureMap]) -> Tensor:
+    "For each feature, the factor that gives its map's channels equal variances, which add up to 1."
+    gains = []
+    for values in _maps_of(centred, maps):
+        spread = values.square().mean((0, 1)).sqrt()
+        gain = (spread + 0.05 * spread.mean() + 1e-4) ** -1  # A nearly silent channel is not blown up.
+        places = values.shape[1]
+        gains.append((gain / (gain * spread).norm().clamp(min=1e-3) / places**0.5).repeat(places))
+    return torch.cat(gains)
 
-# %% ../../nbs/linear/05_feature_space.ipynb #17955f6f
+
+def _view_kernels(
+    features: Tensor, maps: Sequence[FeatureMap], views: Sequence[tuple[int, Tensor]]
+) -> Tensor:
+    "One kernel for each of `views`, which is a map's number and one of its poolings."
+    values = _maps_of(features, maps)
+    pooled = ((matrix @ values[number]).flatten(1) for number, matrix in views)
+    return _kernels_of(pooled, len(views), len(features))
+
+# %% ../../nbs/linear/05_feature_space.ipynb #ce633c9a
 _MOST_TO_CHOOSE_BY, _MOST_COORDINATES, _LEADING = 1024, 2048, 256
 
 
@@ -166,54 +195,50 @@ class FeatureSpace:
         self.features, self.maps, everything = features, features.maps, torch.arange(len(features))
         self._anchors = anchors = features[numbers := evenly(everything, _MOST_COORDINATES)]
         self.mean = anchors.mean(0)
-        gains = []
-        for values in _maps_of(anchors.sub_(self.mean), self.maps):
-            spread = values.square().mean((0, 1)).sqrt()
-            gain = (spread + 0.05 * spread.mean() + 1e-4) ** -1  # A nearly silent channel is not blown up.
-            gains.append(
-                (gain / (gain * spread).norm().clamp(min=1e-3) / values.shape[1] ** 0.5).repeat(
-                    values.shape[1]
-                )
-            )
-        self.gain = torch.cat(gains)
+        self.gain = _gains(anchors.sub_(self.mean), self.maps)
         anchors.mul_(self.gain)
-
-        some = evenly(torch.arange(len(numbers)), _MOST_TO_CHOOSE_BY)
-        sample = anchors if len(some) == len(anchors) else anchors[some]
+        self._mixed: Tensor | None = None  # The kernel of every stimulus, if choosing has computed it.
         choice = kept(
-            lambda: self._choose(sample, numbers[some], subjects, most_values),
-            *("feature weights", features.keys, subjects, most_values),
+            lambda: self._choose(numbers, subjects, most_values),
+            *("feature weights", 2, features.keys, subjects, most_values),
             share=True,
         )
-        self.field, weights = choice.tensor_split([_CELLS**2])
+        self.field, rest = choice.tensor_split([_CELLS**2])
         poolings: list[list[Tensor]] = [[] for _ in self.maps]
-        self.weights: dict[
-            tuple[int, int], float
-        ] = {}  # By the map's number, and the grid that it is pooled to.
-        for weight, (number, matrix, _) in zip(weights, _views(sample, self.maps, self.field), strict=True):
-            poolings[number].append(weight.sqrt() * matrix)
+        # By the map's number, and the grid that it is pooled to.
+        self.weights: dict[tuple[int, int], float] = {}
+        for (number, matrix), weight, variance in zip(self._views(self.field), *rest.chunk(2), strict=True):
+            poolings[number].append((weight / variance).sqrt() * matrix)
             self.weights[number, round(len(matrix) ** 0.5)] = float(weight)
         # One square matrix for each map gives the same kernel as its poolings do together.
         self._weightings = [torch.linalg.qr(torch.cat(own)).R for own in poolings]
-        kernel = kept(
-            self._kernel, "feature kernel", features.keys, choice
-        )  # The ridge baseline needs it too.
+        # The ridge baseline needs it too.
+        kernel = kept(self._kernel, "feature kernel", features.keys, choice)
         self._root = _root(kernel[numbers])
         self.coordinates = torch.linalg.solve_triangular(self._root.T, kernel, upper=True, left=False)
 
-    def _choose(
-        self, sample: Tensor, numbers: Tensor, subjects: Sequence[Recorded], most_values: int | None
-    ) -> Tensor:
-        "The weights of the cells, and then those of the views."
+    def _views(self, field: Tensor) -> list[tuple[int, Tensor]]:
+        return [(n, matrix) for n, part in enumerate(self.maps) for matrix in _poolings(part, field)]
+
+    def _choose(self, numbers: Tensor, subjects: Sequence[Recorded], most_values: int | None) -> Tensor:
+        "The weights of the cells, those of the views, and the views' variances."
+        some = evenly(torch.arange(len(numbers)), _MOST_TO_CHOOSE_BY)
+        sample, numbers = self._anchors if len(some) == len(numbers) else self._anchors[some], numbers[some]
         kernels = _cell_kernels(sample, self.maps)
         splits = [split for own in subjects for split in _splits(own, numbers, kernels.mean(0), most_values)]
         splits = [splits[n] for n in evenly(torch.arange(len(splits)), _MOST_SPLITS)]
         field = kernel_weights(kernels, splits)
-        kernels = torch.stack([gram_matrix(view) for *_, view in _views(sample, self.maps, field)])
-        return torch.cat([field, kernel_weights(kernels, splits)])
+        kernels = _view_kernels(sample, self.maps, self._views(field))
+        variances = kernels.diagonal(0, 1, 2).mean(1).clamp(min=1e-12)
+        weights = kernel_weights(kernels.div_(variances[:, None, None]), splits)
+        if len(sample) == len(self.features):
+            self._mixed = torch.tensordot(weights, kernels, 1)
+        return torch.cat([field, weights, variances])
 
     def _kernel(self) -> Tensor:
         "`(stimuli, anchors)`"
+        if self._mixed is not None:
+            return self._mixed
         if len(self._anchors) == len(self.features):
             maps = zip(self._weightings, _maps_of(self._anchors, self.maps), strict=True)
             return reduce(Tensor.add_, (gram_matrix((by @ values).flatten(1)) for by, values in maps))

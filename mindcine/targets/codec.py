@@ -53,13 +53,13 @@ class Codec(nn.Module, ABC):
     def frames(self, latents: Tensor) -> np.ndarray:
         "uint8 `(clips, frames, height, width, 3)`"
 
-# %% ../../nbs/targets/02_codec.ipynb #0dcf184d
+# %% ../../nbs/targets/02_codec.ipynb #deb9d6b1
 _MOST_VALUES = 2**27  # Half a gigabyte of pixels.
 
 
 def as_pixels(frames: Tensor) -> Tensor:
     "uint8 `(..., height, width, 3)` as networks take it: `(..., 3, height, width)` from -1 to 1."
-    return frames.movedim(-1, -3) / 127.5 - 1
+    return (frames.movedim(-1, -3) / 127.5).sub_(1)
 
 
 def as_frames(pixels: Tensor) -> Tensor:

@@ -167,7 +167,7 @@ def clip_features(features: Tensor, maps: Sequence[FeatureMap], moving: bool) ->
     "The same, end to end as `(clips, features)`."
     return torch.cat([values.flatten(1) for _, values in clip_maps(features, maps, moving)], 1)
 
-# %% ../../nbs/targets/03_features.ipynb #6ac4969a
+# %% ../../nbs/targets/03_features.ipynb #694b66c4
 _CHUNK = 64  # Clips.
 
 
@@ -208,7 +208,7 @@ class StimulusFeatures:
         self.maps = [part for part, _ in clip_maps(self._of_frames(0), self._frame_maps, self.moving)]
 
     def _of_frames(self, number: int) -> Tensor:
-        values = torch.tensor(read_cached(self.keys[number]), dtype=torch.float32)[None]
+        values = torch.from_numpy(read_cached(self.keys[number])).float()[None]
         return values.expand(1, self.frames, -1) if self.moving else values
 
     def __len__(self) -> int:
