@@ -87,7 +87,7 @@ class FeatureRidge(nn.Module):
     def scores(self, response: Tensor, summaries: Tensor) -> Tensor:
         return response @ F.normalize(summaries).T
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #828ef137
+# %% ../../nbs/decoders/04_retrieval.ipynb #f9d5095b
 _TERMS = ("predicted latents", "responses to frames", "visual features")
 _FEATURE_MODELS: dict[str, type[StimulusLikelihood | FeatureRidge]] = {
     "likelihood": StimulusLikelihood,
@@ -116,14 +116,14 @@ def _cosines(predicted: Tensor, candidates: Tensor) -> Tensor:
     return F.normalize(predicted.flatten(1)) @ candidates.T / candidates.norm(dim=1).clamp(min=1e-6)
 
 
-def summarise(summary: FeatureSummary, clips: Clips, numbers: Tensor) -> Tensor:
+def summarise(summary: FeatureSummary, clips: Clips, numbers: Tensor, half: bool) -> Tensor:
     "The `summary` of some of `clips`."
-    features = StimulusFeatures(clips, find_model(summary.feature_model), bool(summary.moving))
+    features = StimulusFeatures(clips, find_model(summary.feature_model), bool(summary.moving), half)
     return torch.cat(
         [in_batches(summary.to(device()), features[part], size=64) for part in numbers.split(256)]
     )
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #a90dee29
+# %% ../../nbs/decoders/04_retrieval.ipynb #a2b1de5b
 class Identifier(nn.Module):
     "Scores candidates for the trials of a decoder, by the `method` that its attribute `retrieval` names."
 
@@ -134,6 +134,7 @@ class Identifier(nn.Module):
         self.layout, self.method, self.notes = layout, method, dict[str, str]()
         self.feature_model = str(settings.feature_model) if layout.retrieval == "features" else ""
         self.whitening, self.most_values = settings.whitening, settings.voxels
+        self.half_precision = settings.half_precision
         self.by_features: StimulusLikelihood | FeatureRidge | None = None
         if self.feature_model and method in _FEATURE_MODELS:
             self.by_features = _FEATURE_MODELS[method](self.feature_model, layout, self.whitening)
@@ -155,7 +156,7 @@ class Identifier(nn.Module):
         "`(clips, a few hundred)`: what the model uses of their visual features, if it uses any."
         if self.by_features is None:
             return None
-        return summarise(self.by_features.summary, clips, torch.arange(len(clips)))
+        return summarise(self.by_features.summary, clips, torch.arange(len(clips)), self.half_precision)
 
     def forward(self, decoder: Decoder, signals: Tensor, candidates: Candidates) -> Tensor:
         "`(trials, candidates)`, for the trials of `decoder.subject`."
@@ -177,7 +178,7 @@ class Identifier(nn.Module):
 
         return in_batches(scores, signals)
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #afe15d56
+# %% ../../nbs/decoders/04_retrieval.ipynb #326213e2
 JOINT_FEATURES = 64  # How many leading components join the joint loss.
 
 
@@ -229,7 +230,8 @@ def learn_features(
         )
         values = vectors.fit(signals if len(rows) == len(signals) else signals[rows])
         recorded.append(Recorded(values, stimulus[rows], own_folds))
-    space = FeatureSpace(StimulusFeatures(clips, find_model(identifier.feature_model)), recorded, most)
+    features = StimulusFeatures(clips, find_model(identifier.feature_model), half=identifier.half_precision)
+    space = FeatureSpace(features, recorded, most)
     identifier.notes["Visual features"] = (
         f"From {identifier.feature_model}, weighted on held-out training trials. {describe(space)}"
     )
@@ -244,7 +246,7 @@ def learn_features(
     leading = space.coordinates @ space.leading[:, :JOINT_FEATURES]
     return {"features": F.pad(leading, (0, JOINT_FEATURES - leading.shape[1]))[stimulus]}
 
-# %% ../../nbs/decoders/04_retrieval.ipynb #e88cc2ef
+# %% ../../nbs/decoders/04_retrieval.ipynb #a9dfdb89
 def weigh_terms(
     identifier: Identifier, decoder: Decoder, clips: Clips, signals: Tensor, goals: Batch, fold: Fold
 ) -> None:
@@ -270,7 +272,7 @@ def weigh_terms(
     if (scores := _of_held_out(by_frames, signals, goals["subject"], (fold[0], rows.numpy()))).numel():
         terms[1] = scores
     if held := identifier.held_out:
-        summaries = summarise(held.likelihood.summary, clips, shown)
+        summaries = summarise(held.likelihood.summary, clips, shown, identifier.half_precision)
         terms[2] = held.likelihood.cpu().scores(held.response[places], summaries)
     if terms.keys() <= {0}:
         return

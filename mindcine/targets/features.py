@@ -6,7 +6,7 @@
 __all__ = ['SIDE', 'FEWEST_STIMULI', 'activations', 'FeatureMap', 'pooling', 'pooled', 'frame_features', 'frame_maps',
            'key_frames', 'clip_maps', 'clip_features', 'StimulusFeatures', 'are_varied']
 
-# %% ../../nbs/targets/03_features.ipynb #fc5edb89
+# %% ../../nbs/targets/03_features.ipynb #b6474b48
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,12 +25,12 @@ from ..core.errors import InputError
 from ..core.files import file_digest
 from ..core.progress import progress
 from ..core.store import cache_key, cached, fill_cache, read_cached
-from ..core.tensors import device, in_batches
+from ..core.tensors import cpu_has_bfloat16, device, in_batches
 from ..data.stimuli import Clips, read_clips
 from .codec import as_pixels
 from .frozen import FrozenModel
 
-# %% ../../nbs/targets/03_features.ipynb #0e1b12dc
+# %% ../../nbs/targets/03_features.ipynb #9bafecf5
 def _fold_normalisation(network: nn.Module) -> None:
     "In a trained ResNet, each batch normalisation only rescales the convolution before it. One layer can do both."
     for block in list(network.modules()):
@@ -41,7 +41,7 @@ def _fold_normalisation(network: nn.Module) -> None:
 
 
 @cache
-def _network(frozen: FrozenModel, where: torch.device) -> Any:
+def _network(frozen: FrozenModel, where: torch.device, precision: torch.dtype) -> Any:
     import timm  # Slow to import, and not needed when the cache has everything.
 
     try:
@@ -55,18 +55,20 @@ def _network(frozen: FrozenModel, where: torch.device) -> Any:
         ) from None
     if isinstance(network, timm.models.ResNet):
         _fold_normalisation(network)
-    return network.to(where, memory_format=torch.channels_last)
+    return network.to(where, precision, memory_format=torch.channels_last)
 
 
-def activations(frozen: FrozenModel, pixels: Tensor, depths: int | None = None) -> list[Tensor]:
+def activations(
+    frozen: FrozenModel, pixels: Tensor, depths: int | None = None, precision: torch.dtype = torch.float32
+) -> list[Tensor]:
     "The first `depths` layers' activity, each `(batch, channels, height, width)`, for `pixels` from -1 to 1."
-    network = _network(frozen, pixels.device)
+    network = _network(frozen, pixels.device, precision)
     mean, spread = (pixels.new_tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-    inputs = (((pixels + 1) / 2 - mean) / spread).contiguous(memory_format=torch.channels_last)
+    inputs = (((pixels + 1) / 2 - mean) / spread).to(precision, memory_format=torch.channels_last)
     wanted = list(range(len(network.feature_info)))[:depths]
     return network.forward_intermediates(inputs, wanted, stop_early=True, intermediates_only=True)
 
-# %% ../../nbs/targets/03_features.ipynb #2f970eba
+# %% ../../nbs/targets/03_features.ipynb #d4f9c18d
 SIDE, _BLURS = 112, (1, 2, 4)
 _PIXEL_GRID, _FINEST_GRID, _MOST_VALUES = 14, 8, 4608  # The last is for one map.
 
@@ -100,33 +102,34 @@ def pooled(maps: Tensor, grid: int) -> Tensor:
     return weights @ (weights @ maps.flatten(-2)).unflatten(-1, maps.shape[-2:])
 
 
-def _frame_maps(frozen: FrozenModel, pixels: Tensor) -> dict[FeatureMap, Tensor]:
+def _frame_maps(frozen: FrozenModel, pixels: Tensor, precision: torch.dtype) -> dict[FeatureMap, Tensor]:
     maps = {}
     for halvings, blur in enumerate(_BLURS):
         if pixels.shape[-2:] != (side := (SIDE // blur,) * 2):
             pixels = F.interpolate(pixels, side, mode="bilinear", antialias=True)
         # A small picture has nothing for the last layers to see, and its first layer says little that is new.
-        layers = list(enumerate(activations(frozen, pixels, -halvings or None), 1))[bool(halvings) :]
+        layers = list(enumerate(activations(frozen, pixels, -halvings or None, precision), 1))[
+            bool(halvings) :
+        ]
         if not halvings:
             maps[0, 1] = pooled(pixels.movedim(1, -1), _PIXEL_GRID)
         for depth, layer in layers:
-            values = pooled(
-                layer.movedim(1, -1), min(_FINEST_GRID, max(1, math.isqrt(_MOST_VALUES // layer.shape[1])))
-            )
+            grid = min(_FINEST_GRID, max(1, math.isqrt(_MOST_VALUES // layer.shape[1])))
+            values = pooled(layer.movedim(1, -1).float(), grid)
             maps[depth, blur] = values * (values.abs() + 0.01).rsqrt()
     return {FeatureMap(*key, *values.shape[2:]): values for key, values in maps.items()}
 
 
-def frame_features(frozen: FrozenModel, pixels: Tensor) -> Tensor:
+def frame_features(frozen: FrozenModel, pixels: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
     "`(batch, features)`: every map of `(batch, 3, height, width)` pixels, end to end. It has a gradient."
-    return torch.cat([values.flatten(1) for values in _frame_maps(frozen, pixels).values()], 1)
+    return torch.cat([values.flatten(1) for values in _frame_maps(frozen, pixels, precision).values()], 1)
 
 
-def frame_maps(frozen: FrozenModel) -> list[FeatureMap]:
+def frame_maps(frozen: FrozenModel, precision: torch.dtype = torch.float32) -> list[FeatureMap]:
     "Which stretch of a frame's features is which."
 
     def compute(_: list[int]) -> list[tuple[int, np.ndarray]]:
-        maps = _frame_maps(frozen, torch.zeros(1, 3, SIDE, SIDE, device=device()))
+        maps = _frame_maps(frozen, torch.zeros(1, 3, SIDE, SIDE, device=device()), precision)
         return [(0, np.array([list(vars(part).values()) for part in maps]))]
 
     return [
@@ -167,7 +170,7 @@ def clip_features(features: Tensor, maps: Sequence[FeatureMap], moving: bool) ->
     "The same, end to end as `(clips, features)`."
     return torch.cat([values.flatten(1) for _, values in clip_maps(features, maps, moving)], 1)
 
-# %% ../../nbs/targets/03_features.ipynb #694b66c4
+# %% ../../nbs/targets/03_features.ipynb #2e8caa78
 _CHUNK = 64  # Clips.
 
 
@@ -185,12 +188,19 @@ def _key_frames_of(clips: Clips, numbers: list[int]) -> Iterator[tuple[int, np.n
 class StimulusFeatures:
     "The features of `clips`, read from the cache. `moving` says whether to treat them as videos."
 
-    def __init__(self, clips: Clips, frozen: FrozenModel, moving: bool | None = None) -> None:
+    def __init__(
+        self, clips: Clips, frozen: FrozenModel, moving: bool | None = None, half: bool = False
+    ) -> None:
+        precision = torch.bfloat16 if half and cpu_has_bfloat16() else torch.float32
+
+        def of_frames(frames: Tensor) -> Tensor:
+            return frame_features(frozen, as_pixels(frames), precision)
+
         def compute(missing: list[int]) -> Iterator[tuple[int, np.ndarray]]:
             stream = iter(progress(_key_frames_of(clips, missing), "Computing visual features", len(missing)))
             while chunk := dict(islice(stream, _CHUNK)):
                 frames = torch.from_numpy(np.concatenate(list(chunk.values())))
-                features = in_batches(lambda some: frame_features(frozen, as_pixels(some)), frames).half()
+                features = in_batches(of_frames, frames).half()
                 for number, values in zip(
                     chunk, features.split([len(clip) for clip in chunk.values()]), strict=True
                 ):
@@ -199,11 +209,13 @@ class StimulusFeatures:
         times = clips.times[key_frames(len(clips.times))]
         digests = {path: file_digest(path) for path in {path for path, _ in clips.sources}}
         self.keys = [
-            cache_key("features", 1, frozen.version, digests[path], (onset + times).round(6).tolist())
+            cache_key(
+                "features", str(precision), frozen.version, digests[path], (onset + times).round(6).tolist()
+            )
             for path, onset in clips.sources
         ]
         fill_cache(self.keys, compute)
-        self.frames, self._frame_maps = len(times), frame_maps(frozen)
+        self.frames, self._frame_maps = len(times), frame_maps(frozen, precision)
         self.moving = any(len(read_cached(key)) > 1 for key in self.keys) if moving is None else moving
         self.maps = [part for part, _ in clip_maps(self._of_frames(0), self._frame_maps, self.moving)]
 
