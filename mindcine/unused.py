@@ -60,7 +60,7 @@ def _idle_in_parts(settings: Settings, kind: Modality, untrained: Mapping[str, s
             used.update(use.keys.split())
     return {key: reason for key, reason in idle.items() if key not in used}
 
-# %% ../nbs/02_unused.ipynb #095cf0d1
+# %% ../nbs/02_unused.ipynb #364c825c
 _Rule = tuple[bool, str, str]  # Whether it holds, the settings that are then idle, and why.
 _JUDGES = " ".join(key for key in ScoringSettings.model_fields if key.endswith(("_classifier", "_judge")))
 
@@ -76,11 +76,13 @@ def _idle_by_settings(settings: Settings) -> Iterator[_Rule]:
         "modalities image_model text_model depth_model caption_model image_size condition_rank",
         f"with generator = {settings.generator} no condition is predicted",
     )
+    plain = not settings.linear_path or settings.decoder not in (None, "mindcine")
+    yield plain, "power_lowpass", "only the linear path of decoder = mindcine reads labels from power"
     yield settings.codec != "linear", "codec_rank", "the codec is not linear"
     yield settings.classifier_frames == 1, "video_classifier", "classifier_frames = 1"
     yield min(settings.size) < 64, _JUDGES, "frames under 64 pixels on a side are not judged"
 
-# %% ../nbs/02_unused.ipynb #ae305d55
+# %% ../nbs/02_unused.ipynb #ae022c14
 _OF_SENSORS = (
     "channels exclude_channels skip_bad_spans reference notch "
     "highpass lowpass power_lowpass before after resample baseline"
@@ -101,6 +103,7 @@ def _idle_by_study(trials: Trials) -> Iterator[_Rule]:
 
 def _idle_by_table(trials: Trials, settings: Settings) -> Iterator[_Rule]:
     table, stimulus = trials.whole_table, ["stimulus", "stimulus_onset"]
+    yield len(set(table.label) - {""}) < 2, "power_lowpass", "it serves labels, and the study has under two"
     if not len(table := table[table.stimulus != ""]):
         of_videos = " ".join(_keys(TargetSettings, GeneratorSettings))
         yield True, f"fps modules average_repeats classifier_frames {of_videos} {_JUDGES}", _NO_STIMULI

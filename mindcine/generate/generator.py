@@ -147,10 +147,10 @@ def _learn(self: "DiffusionGenerator", truth: Prediction) -> dict[str, History]:
     with seeded(settings.seed):
         return {"generator": train(self, data, (rows, rows[:0]), schedule, "Generator")}
 
-# %% ../../nbs/generate/01_generator.ipynb #1ec68a4b
+# %% ../../nbs/generate/01_generator.ipynb #f7788be9
 def sampler_uses(settings: GeneratorSettings) -> Iterator[Use]:
     "The settings that any generator with a diffusion sampler reads."
-    yield Use("solver sampling_steps strength start guidance samples")
+    yield Use("solver sampling_steps strength start samples")
     yield Use("inversion_steps", settings.start == "inversion", f"start = {settings.start}")
 
 
@@ -180,7 +180,7 @@ def _refine(self: "DiffusionGenerator", prediction: Prediction) -> Tensor:
             share=True,
         )
 
-# %% ../../nbs/generate/01_generator.ipynb #24998cb4
+# %% ../../nbs/generate/01_generator.ipynb #5a8ac8da
 class DiffusionGenerator(Generator, ABC):
     "Calling one on a batch of true `latents` and their `condition` gives the diffusion loss."
 
@@ -197,7 +197,7 @@ class DiffusionGenerator(Generator, ABC):
     @classmethod
     def uses(cls, settings: GeneratorSettings) -> Iterator[Use]:
         yield from sampler_uses(settings)
-        yield Use("condition_gain generator_batch")
+        yield Use("guidance condition_gain generator_batch")
         yield Use("steering", settings.samples > 1, "samples = 1")
         tuned = None in (settings.strength, settings.guidance)
         yield Use("patch_model", tuned, "strength and guidance are both given")

@@ -131,7 +131,7 @@ def animated(still: Tensor, coarse: Tensor, known: bool = False) -> Tensor:
     )
     return coarse + torch.stack([_shifted(still - coarse[middle], *place) for place in path])
 
-# %% ../../nbs/generate/05_natural.ipynb #7ce8bcc1
+# %% ../../nbs/generate/05_natural.ipynb #24c982e9
 _MOST_PICTURES, _LONGEST_SIDE = 2000, 128
 _MOST_NOISE, _WIDER = 0.15, 2.5
 _CONTRAST = 1.3  # Of a composition, over that of the median training picture.
@@ -167,6 +167,7 @@ class NaturalGenerator(Generator):
     @classmethod
     def uses(cls, settings: GeneratorSettings) -> Iterator[Use]:
         yield from sampler_uses(settings)
+        yield Use("guidance", settings.steering, "steering = false")
         yield Use("steering patch_model")
 
     @classmethod
