@@ -209,7 +209,7 @@ class RunFolder(RunRecord):
         finally:
             self._leave_if_empty()
 
-# %% ../../nbs/runs/00_folder.ipynb #80596793
+# %% ../../nbs/runs/00_folder.ipynb #1994c1ba
 def study_digests(trials: Trials, stimuli: bool = True) -> dict[str, str]:
     "A digest each of the table, the recordings and, if wanted, the stimuli of `trials`."
     settings = trials.resolve()
@@ -235,7 +235,10 @@ def saved_model_digest(folder: str | Path) -> dict[str, str]:
 def model_digests(settings: Settings, keys: Collection[str] = ()) -> dict[str, str]:
     "The version of each model that a setting, or one of `keys`, names by a local path. A hub's model stays as it is."
     names = {key: name for key, name in settings.only(Settings) if name and isinstance(name, str)}
-    keys = keys or [key for key in names if key.endswith(("codec", "_model", "_classifier"))]
+    # A preset's own judge is a file that may be downloaded later, and that must not disown a folder.
+    usual = resolve_settings({"preset": settings.preset})
+    judges = [key for key in names if key.endswith("_judge") and names[key] != getattr(usual, key)]
+    keys = keys or [key for key in names if key.endswith(("codec", "_model", "_classifier"))] + judges
     return {
         f"the files of {key}": find_model(name).version
         for key in keys
