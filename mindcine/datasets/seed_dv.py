@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BLOCK_NAMES', 'ONSETS', 'RATE', 'SeedDV', 'write_seed_dv']
 
-# %% ../../nbs/datasets/03_seed_dv.ipynb #3a86b924
+# %% ../../nbs/datasets/03_seed_dv.ipynb #6cd18b2c
 import re
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import mne
 import numpy as np
 import pandas as pd
-from matplotlib.colors import to_rgb
+from PIL.ImageColor import getrgb
 from pydantic import BaseModel, Field
 
 from ..core.errors import InputError, Problems, listing
@@ -169,7 +169,7 @@ class SeedDV(Dataset):
                 for number, block in enumerate(_array(path, _RECORDED, _SEGMENTS, _ENTROPY))
             }
 
-# %% ../../nbs/datasets/03_seed_dv.ipynb #44b07df2
+# %% ../../nbs/datasets/03_seed_dv.ipynb #b61b93e5
 _CAP = """Fp1 Fpz Fp2 AF3 AF4 F7 F5 F3 F1 Fz F2 F4 F6 F8 FT7 FC5 FC3 FC1 FCz FC2 FC4 FC6 FT8 T7 C5 C3 C1 Cz C2 C4 C6 T8
 TP7 CP5 CP3 CP1 CPz CP2 CP4 CP6 TP8 P7 P5 P3 P1 Pz P2 P4 P6 P8 PO7 PO5 PO3 POz PO4 PO6 PO8 CB1 O1 Oz O2 CB2"""
 _COLOURS = ["red", "orange", "yellow", "green", "cyan", "blue", "white", "black"]
@@ -201,7 +201,7 @@ def _draw(
         (box < 1) & (np.minimum(x, y) < 0.3),
         (x < 1.6) & (y < 0.35),
     ]
-    pixels = np.where(inside[concept % 5][..., None], np.uint8(255 * np.array(to_rgb(colour))), np.uint8(128))
+    pixels = np.where(inside[concept % 5][..., None], np.array(getrgb(colour), np.uint8), np.uint8(128))
     return pixels, f"a {colour} {shape} moving {direction}"
 
 

@@ -82,13 +82,14 @@ class EncodingModel:
         "The voxels, from most evidence to least."
         return self.evidence(x, rows).argsort(descending=True, stable=True)
 
-# %% ../../nbs/linear/00_encoding.ipynb #724b9b9b
+# %% ../../nbs/linear/00_encoding.ipynb #f817a64a
 def blurred_views(frames: Tensor) -> list[Tensor]:
     "Small `(..., 3, height, width)` frames as flat features, under Gaussian blurs of 2.5%, 5% and 10% of their size."
 
     def blur(side: int, width: float) -> Tensor:
         places = torch.arange(side) / (width * max(frames.shape[-2:]))
-        return (-(places[:, None] - places).square() / 2).softmax(1)
+        _, gains, patterns = torch.linalg.svd((-(places[:, None] - places).square() / 2).softmax(1))
+        return (gains[:, None] * patterns)[gains > 1e-4]
 
     rows, columns = frames.shape[-2:]
     return [(blur(rows, width) @ frames @ blur(columns, width).T).flatten(-3) for width in (0.025, 0.05, 0.1)]
