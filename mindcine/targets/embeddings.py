@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['keyframe', 'is_open_clip', 'image_embeddings', 'text_embeddings', 'depth_maps', 'write_captions', 'text_conditions']
 
-# %% ../../nbs/targets/01_embeddings.ipynb #fdcff948
+# %% ../../nbs/targets/01_embeddings.ipynb #92960aa7
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -141,7 +142,7 @@ def depth_maps(frames: Sequence[np.ndarray], frozen: FrozenModel) -> list[np.nda
     maps = _one_by_one("Estimating depth", frames, frozen, _depth_model)
     return [grey[..., None].expand(-1, -1, 3).numpy() for grey in maps]
 
-# %% ../../nbs/targets/01_embeddings.ipynb #41d0905b
+# %% ../../nbs/targets/01_embeddings.ipynb #fe68289f
 def _caption_model(frozen: FrozenModel, offload: bool) -> Callable[[np.ndarray], Tensor]:
     from accelerate import cpu_offload
     from transformers import Blip2ForConditionalGeneration
@@ -160,7 +161,9 @@ def _caption_model(frozen: FrozenModel, offload: bool) -> Callable[[np.ndarray],
 
     def describe(frame: np.ndarray) -> Tensor:
         pixels = processor(Image.fromarray(frame), return_tensors="pt").pixel_values.to(device(), dtype)
-        tokens = model.generate(pixels, max_new_tokens=30, do_sample=False)[0, prompt:]
+        with warnings.catch_warnings():  # Offloaded layers seem to be on another device than their inputs.
+            warnings.filterwarnings("ignore", r"You are calling \.generate\(\) with the `input_ids`")
+            tokens = model.generate(pixels, max_new_tokens=30, do_sample=False)[0, prompt:]
         return torch.tensor(
             list(tokenizer.decode(tokens, skip_special_tokens=True).encode()), dtype=torch.uint8
         )
