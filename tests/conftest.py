@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -23,6 +24,9 @@ def pytest_configure():
     gc.set_threshold(
         50_000
     )  # As the command does, so that imports are not searched for garbage again and again.
+    # The README installs without bytecode. If none is kept, each of a dozen processes compiles PyTorch anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
 
 
 def pytest_xdist_setupnodes():
@@ -124,7 +128,10 @@ def invoke():
 @pytest.fixture(scope="session")
 def in_new_process():
     """Calls a function in a process that has only imported mindcine, and returns its exit code."""
-    context = multiprocessing.get_context("forkserver")
+    import torch  # Slow to import.
+
+    # A process that was forked after importing diffusers cannot use a real card.
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
     context.set_forkserver_preload(["mindcine.runs.run", "diffusers.models.attention"])
 
     def call(function, *arguments):
