@@ -132,7 +132,9 @@ def in_new_process():
 
     # A process that was forked after importing diffusers cannot use a real card.
     context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
-    context.set_forkserver_preload(["mindcine.runs.run", "diffusers.models.attention"])
+    context.set_forkserver_preload(
+        ["mindcine.runs.run", "mindcine.models.backbones", "diffusers.models.attention", "pytest"]
+    )
 
     def call(function, *arguments):
         process = context.Process(target=function, args=arguments)

@@ -27,8 +27,10 @@ def three(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared(three, quick):
+    """These tests read labels, so no vision network looks at the clips. test_retrieval adapts a model that has one."""
     training = mindcine.load(three).train
-    return mindcine.MindCine(**quick).fit(training[training.table.subject != "c"])
+    model = mindcine.MindCine(**quick, modalities="text", feature_model=None)
+    return model.fit(training[training.table.subject != "c"])
 
 
 def accuracy(model, test):
