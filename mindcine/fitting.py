@@ -185,15 +185,12 @@ def _learn_stimuli(
     parts: Parts = dict(codec=codec, autoencoder=autoencoder, bases=bases)
     return layout, parts if condition else parts | {"generator": NoGenerator(layout, settings)}, targets
 
-# %% ../nbs/03_fitting.ipynb #a92e1a04
+# %% ../nbs/03_fitting.ipynb #b2d28365
 def _goals(model: "Model", trials: Trials, targets: Targets | None) -> dict[str, Tensor]:
-    goals = {
-        "label": torch.tensor(pd.Index(model.classes).get_indexer(trials.table.label)),
-        # A model of patterns has one nameless subject, whatever the table calls them.
-        "subject": torch.tensor(pd.Index(model.layout.subjects).get_indexer(trials.table.subject)).clamp(
-            min=0
-        ),
-    }
+    labels = pd.Index(model.classes).get_indexer(trials.table.label)
+    # A model of patterns has one nameless subject, whatever the table calls them.
+    subjects = pd.Index(model.layout.subjects).get_indexer(trials.table.subject).clip(min=0)
+    goals = {"label": torch.tensor(labels), "subject": torch.tensor(subjects)}
     if targets is not None:
         clips = model.clips(trials)
         goals |= model.bases.cpu().goals(_in_decoder_space(targets, clips, model.autoencoder))

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['DATASETS', 'STUDY_SETTINGS', 'NOT_CARRIED_OVER', 'cells_and_objects', 'open_object', 'find_dataset', 'study_settings',
-           'subjects_of', 'table_of', 'Reading', 'load']
+           'subjects_of', 'Reading', 'load']
 
 # %% ../../nbs/datasets/05_studies.ipynb #bc4d74f8
 import os
@@ -172,16 +172,10 @@ def study_settings(study: str | Path) -> dict[str, str]:
     )  # Windows adds that suffix, and hides it.
     return dataset.implied_settings() | (read_settings(file) if file else {})
 
-# %% ../../nbs/datasets/05_studies.ipynb #25d4a0b6
+# %% ../../nbs/datasets/05_studies.ipynb #02467053
 def subjects_of(study: str | Path, **overrides: Any) -> list[str]:
     "The subjects as the study spells them: the one that the setting `subject` names, or else all."
     return find_dataset(study).subjects(resolve_settings(study_settings(study), overrides))
-
-
-def table_of(study: str | Path, **overrides: Any) -> pd.DataFrame:
-    "The study's table as written, before its trials are placed and checked."
-    dataset = find_dataset(study)
-    return dataset.table(resolve_settings(study_settings(study), overrides), Problems(dataset.path))
 
 # %% ../../nbs/datasets/05_studies.ipynb #8954ba25
 def _open_recording(rows: pd.DataFrame, folder: Path, objects: Mapping[str, Any], settings: Settings) -> Any:
