@@ -65,7 +65,7 @@ def real_data():
 def chromium():
     """The path of the browser."""
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.fail("This test needs Chromium on the PATH.")
+        pytest.skip("Chromium is not on the PATH")
     return program
 
 

@@ -33,7 +33,7 @@ def numbered(tmp_path_factory):
     for block, ordinal in enumerate(ORDINALS):
         bits = ((12_480 * block + np.arange(12_480))[:, None] >> np.arange(17) & 1).astype(np.uint8)
         film = np.broadcast_to(255 * bits.repeat(4, axis=1)[:, None, :, None], (12_480, 4, 68, 3))
-        (folder / f"Video/{ordinal}_10min.mp4").write_bytes(encode_mp4(film, fps=24))
+        (folder / f"Video/{ordinal}_10min.mp4").write_bytes(encode_mp4(film, fps=24, speed="veryfast"))
         captions = "".join(f"block {block}, line {line}\r\n" for line in range(200))
         (folder / f"Video/BLIP-caption/{ordinal}_10min.txt").write_bytes(captions.encode())
     return folder

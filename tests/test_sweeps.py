@@ -78,9 +78,7 @@ def test_names_stay_text_and_inside_the_folder(swept):
     assert r"\<img" in (markdown := (out / "tables.md").read_text()) and " <img" not in markdown
 
 
-def test_the_page_in_a_browser(swept):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
+def test_the_page_in_a_browser(chromium, swept):
     with sync_playwright() as playwright:
         page, requests = playwright.chromium.launch(executable_path=chromium).new_page(), []
         page.on("request", lambda request: requests.append(request.url))
