@@ -34,11 +34,11 @@ def _write_study(folder: Path, rows: list[dict[str, object]], settings: dict[str
     write_text(folder / "trials.csv", pd.DataFrame(rows).to_csv(index=False))
     write_text(folder / "settings.ini", format_settings(settings))
 
-# %% ../../nbs/data/09_examples.ipynb #a075457c
+# %% ../../nbs/data/09_examples.ipynb #a7b4fa85
 _FLICKER_CHANNELS = ["Fpz", "T7", "O1", "POz", "Oz", "Iz", "O2", "T8"]
 
 
-def write_flicker(folder: Path, subject: int = 1) -> Path:
+def write_flicker(folder: str | Path, subject: int = 1) -> Path:
     "Write one subject's real EEG and stimuli into `folder`, and return the table's path."
     package = find_spec("pyntbci")
     source = (
@@ -50,7 +50,7 @@ def write_flicker(folder: Path, subject: int = 1) -> Path:
         raise InputError(
             "The flicker recordings come with the demo extra. Install it: pip install pyntbci==1.8.3"
         )
-    require_free_folder(folder)
+    require_free_folder(folder := Path(folder))
     with np.load(source, allow_pickle=False) as data:
         eeg, shown, sequences = data["X"], data["y"], data["V"][:, ::4]
     rows: list[dict[str, object]] = []
@@ -133,13 +133,15 @@ def views(names: Sequence[str], count: int, rng: np.random.Generator) -> np.ndar
     "`(count, 64, 64, 3)`, of each of `names` in turn."
     return np.stack([np.asarray(view(name, rng, 64)) for name in islice(cycle(names), count)])
 
-# %% ../../nbs/data/09_examples.ipynb #6c71693b
+# %% ../../nbs/data/09_examples.ipynb #e6b7a384
 Pan = tuple[np.ndarray, int, dict[str, object]]
 
 
-def write_pans(folder: Path, blocks: Iterable[Sequence[Pan]], brain: SimulatedBrain, snr: float) -> Path:
+def write_pans(
+    folder: str | Path, blocks: Iterable[Sequence[Pan]], brain: SimulatedBrain, snr: float
+) -> Path:
     "Write a recording and a video for each of `blocks`, and return the table's path."
-    require_free_folder(folder)
+    require_free_folder(folder := Path(folder))
     rows: list[dict[str, object]] = []
     with written_whole(folder) as draft:
         draft.mkdir()
@@ -170,7 +172,7 @@ def write_pans(folder: Path, blocks: Iterable[Sequence[Pan]], brain: SimulatedBr
 
 
 def write_scenes(
-    folder: Path,  # New or empty.
+    folder: str | Path,  # New or empty.
     blocks: int = 13,  # Recordings, of which the last is the test.
     trials: int = 48,  # In each.
     snr: float = 1.0,  # The response's amplitude over the background's. 0 gives pure noise.
@@ -198,11 +200,11 @@ def write_scenes(
     brain = SimulatedBrain(len(labels) + with_views, seed, colour_and_pattern=with_views)
     return write_pans(folder, (block(number == blocks - 1) for number in range(blocks)), brain, snr)
 
-# %% ../../nbs/data/09_examples.ipynb #51072e1c
-def write_demo_scenes(folder: Path) -> Path:
+# %% ../../nbs/data/09_examples.ipynb #3cd109d2
+def write_demo_scenes(folder: str | Path) -> Path:
     return write_scenes(folder, snr=4, with_views=True)
 
-# %% ../../nbs/data/09_examples.ipynb #695c1e4f
+# %% ../../nbs/data/09_examples.ipynb #ac83dcdd
 def _cortex(pictures: np.ndarray) -> np.ndarray:
     "`(pictures, 176)` responses, each with unit variance."
     maps = [*np.moveaxis(pictures, -1, 0)]
@@ -213,9 +215,11 @@ def _cortex(pictures: np.ndarray) -> np.ndarray:
     return zscore(np.sqrt(responses))
 
 
-def write_pictures(folder: Path, groups: int = 6, trials: int = 50, snr: float = 2.0, seed: int = 0) -> Path:
+def write_pictures(
+    folder: str | Path, groups: int = 6, trials: int = 50, snr: float = 2.0, seed: int = 0
+) -> Path:
     "Write a simulated study of one pattern of responses for each picture, and return the table's path."
-    require_free_folder(folder)
+    require_free_folder(folder := Path(folder))
     rng, tested = np.random.default_rng(seed), (groups - 1) * trials
     names = [*PHOTOGRAPHS, *OTHER_PHOTOGRAPHS, *NEW_PHOTOGRAPHS]
     pictures = rng.permutation(views(names, groups * trials, rng))

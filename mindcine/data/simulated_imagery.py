@@ -48,11 +48,11 @@ def _as_measured(activity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     drift = np.linspace(-1, 1, len(bold))[:, None, None, None] * rng.normal(0, 2, _GRID)
     return np.moveaxis(1000 + 10 * (bold + noise + drift), 0, -1).astype(np.float32)
 
-# %% ../../nbs/data/10_simulated_imagery.ipynb #835260fd
-def write_imagery(folder: Path, **values: Any) -> Path:
+# %% ../../nbs/data/10_simulated_imagery.ipynb #2d9ebbba
+def write_imagery(folder: str | Path, **values: Any) -> Path:
     "Write a simulated study into `folder`, and return the table's path."
     options = validated(_Options, values)
-    require_free_folder(folder)
+    require_free_folder(folder := Path(folder))
     rng, voxels = np.random.default_rng(options.seed), np.prod(_GRID)
     photographs, labels = load_photographs(), list(PHOTOGRAPHS)
     early = np.arange(voxels) < voxels // 2

@@ -215,13 +215,13 @@ def _write_cap(path: Path) -> None:
         )
     write_text(path, "".join(lines))
 
-# %% ../../nbs/datasets/03_seed_dv.ipynb #2faf66f9
-def write_seed_dv(folder: Path, **values: Any) -> Path:
+# %% ../../nbs/datasets/03_seed_dv.ipynb #9883ac8c
+def write_seed_dv(folder: str | Path, **values: Any) -> Path:
     "Write a simulated study into `folder`."
     options = validated(_Options, values)
     if options.size[0] * options.size[1] > 256 * 144:
         raise InputError("A block is held in memory while it is written, so size may be at most 256x144.")
-    require_free_folder(folder)
+    require_free_folder(folder := Path(folder))
     rng = np.random.default_rng(options.seed)
     concepts = rng.permuted(np.tile(np.arange(40), (7, 1)), axis=1)
     with written_whole(folder) as draft:

@@ -203,7 +203,7 @@ def _write_pictures(folder: Path, options: _Options, rng: np.random.Generator) -
     np.save(folder / "image_metadata.npy", np.array(metadata))
     return colours
 
-# %% ../../nbs/datasets/04_things_eeg2.ipynb #b25abc24
+# %% ../../nbs/datasets/04_things_eeg2.ipynb #6b3ce2e8
 def _write_eeg(
     path: Path, responses: np.ndarray, repeats: int, names: list[str], rng: np.random.Generator
 ) -> None:
@@ -215,10 +215,10 @@ def _write_eeg(
         pickle.dump(saved, file, protocol=5)
 
 
-def write_things_eeg2(folder: Path, **values: Any) -> Path:
+def write_things_eeg2(folder: str | Path, **values: Any) -> Path:
     "Write a simulated study into `folder`."
     options = validated(_Options, values)
-    require_free_folder(folder)
+    require_free_folder(folder := Path(folder))
     rng, names = np.random.default_rng(options.seed), _CAP.split()[-options.channels :]
     with written_whole(folder, flush=False) as draft:
         colours = _write_pictures(draft / "image_set", options, rng)
