@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['processes', 'device', 'seeded', 'has_bfloat16', 'cpu_has_bfloat16', 'set_aside', 'require_gpu', 'in_batches',
-           'Fitted', 'team_size', 'from_main', 'call_others', 'led_by_main']
+           'resized', 'Fitted', 'team_size', 'from_main', 'call_others', 'led_by_main']
 
-# %% ../../nbs/core/05_tensors.ipynb #94282682
+# %% ../../nbs/core/05_tensors.ipynb #93ffc955
 import gc
 import os
 import shutil
@@ -15,11 +15,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as distributed
+import torch.nn.functional as F
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ from .errors import InputError, Stopped
 from .progress import log, progress
 from .store import kept
 
-# %% ../../nbs/core/05_tensors.ipynb #0ae20ae3
+# %% ../../nbs/core/05_tensors.ipynb #ed3befcd
 def processes() -> PartialState:
     "This process's device, and its place among any that were launched together."
     # Processes that were launched together find each other on CPUs only if accelerate is told to use those.
@@ -44,7 +45,8 @@ def device() -> torch.device:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     "Seed PyTorch within this block, and leave the caller's random numbers as they were."
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+    # A card that is not in use may be one that PyTorch cannot start.
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count() * (device().type == "cuda"))):
         torch.manual_seed(seed)
         yield
 
@@ -119,6 +121,22 @@ def in_batches(
         result = kept(partial(apply, batch), keep, batch, share=share) if keep else apply(batch)
         results.append(result[: total - start])
     return torch.cat(results)
+
+# %% ../../nbs/core/05_tensors.ipynb #17a8b4c7
+@cache
+@torch.inference_mode(False)  # The result may serve a gradient later.
+def _resizing(old: int, new: int, where: torch.device) -> Tensor:
+    return F.interpolate(torch.eye(old)[None, None], (old, new), mode="bilinear", antialias=True)[0, 0].to(
+        where
+    )
+
+
+def resized(pictures: Tensor, height: int, width: int) -> Tensor:
+    "`(..., rows, columns)` at another size, bilinearly and without aliasing."
+    if pictures.shape[-2:] == (height, width):
+        return pictures
+    down, across = map(partial(_resizing, where=pictures.device), pictures.shape[-2:], (height, width))
+    return down.T @ pictures @ across
 
 # %% ../../nbs/core/05_tensors.ipynb #6d6e74b5
 class Fitted(nn.Module):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['blurred', 'coarse_contrast', 'with_contrast', 'relit', 'steering', 'animated', 'noise_schedule', 'NaturalGenerator']
 
-# %% ../../nbs/generate/05_natural.ipynb #12feb357
+# %% ../../nbs/generate/05_natural.ipynb #84ffed95
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from itertools import product
@@ -19,10 +19,10 @@ from torch import Tensor
 from ..core.prediction import Layout, Prediction
 from ..core.settings import GeneratorSettings, SamplerSettings, Use
 from ..core.store import content_digest, kept
-from ..core.tensors import device, in_batches
+from ..core.tensors import device, in_batches, resized
 from ..data.stimuli import Clips
 from .generator import Generator, sampler_uses
-from .patches import GRID, PatchPrior, Quilter, resized, stretched, unstretched
+from .patches import GRID, PatchPrior, Quilter, stretched, unstretched
 from .sampling import Steering, guided_sample, make_scheduler, seeded_noise
 from ..targets.codec import Codec, as_frames, as_pixels
 from ..targets.embeddings import keyframe
@@ -58,13 +58,18 @@ def _paler(change: Tensor) -> Tensor:
 def relit(picture: Tensor, composition: Tensor, fraction: float = 1) -> Tensor:
     return unstretched(stretched(picture) + fraction * _paler(blurred(composition - picture, _HELD_CYCLES)))
 
-# %% ../../nbs/generate/05_natural.ipynb #14ce162f
+# %% ../../nbs/generate/05_natural.ipynb #8bcc12b6
 _STEPS, _STEP, _LAST_STEPS, _LAST_STEP = 4, 0.012, 12, 0.005
 _DETAIL_STEP, _HOLD, _MOMENTUM = 0.024, 0.4, 0.6
 
 
 def _unit(values: Tensor) -> Tensor:
     return values / (values.square().mean().sqrt() + 1e-20)
+
+
+def _mirrored(values: Tensor, axis: int) -> Tensor:
+    "With one more pixel at each end. The gradient of PyTorch's own padding is not repeatable on a GPU."
+    return torch.cat([values.narrow(axis, 1, 1), values, values.narrow(axis, -2, 1)], axis)
 
 
 def steering(
@@ -76,9 +81,11 @@ def steering(
     @torch.enable_grad()
     def gradient(values: Tensor, whole: bool) -> Tensor:
         (top, left), values = shifts.integers(3, size=2), values.detach().requires_grad_()
-        padded = F.pad(unstretched(values), (1, 1, 1, 1), mode="reflect")
-        shifted = padded[..., top : top + height, left : left + width]
-        return torch.autograd.grad(fit(shifted, whole).sum(), values)[0]
+        shifted = _mirrored(_mirrored(unstretched(values), -2), -1)[
+            ..., top : top + height, left : left + width
+        ]
+        with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True):
+            return torch.autograd.grad(fit(shifted, whole).sum(), values)[0]
 
     def steer(picture: Tensor, left: float) -> Tensor:
         steps, length = (_STEPS, _STEP) if left else (_LAST_STEPS, _LAST_STEP)

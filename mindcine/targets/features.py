@@ -6,7 +6,7 @@
 __all__ = ['SIDE', 'FEWEST_STIMULI', 'activations', 'FeatureMap', 'pooling', 'pooled', 'frame_features', 'frame_maps',
            'key_frames', 'clip_maps', 'clip_features', 'StimulusFeatures', 'are_varied']
 
-# %% ../../nbs/targets/03_features.ipynb #b6474b48
+# %% ../../nbs/targets/03_features.ipynb #0b72c5e5
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,14 +18,13 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.errors import InputError
 from ..core.files import file_digest
 from ..core.progress import progress
 from ..core.store import cache_key, cached, fill_cache, read_cached
-from ..core.tensors import cpu_has_bfloat16, device, in_batches
+from ..core.tensors import cpu_has_bfloat16, device, in_batches, resized
 from ..data.stimuli import Clips, read_clips
 from .codec import as_pixels
 from .frozen import FrozenModel
@@ -68,7 +67,7 @@ def activations(
     wanted = list(range(len(network.feature_info)))[:depths]
     return network.forward_intermediates(inputs, wanted, stop_early=True, intermediates_only=True)
 
-# %% ../../nbs/targets/03_features.ipynb #d4f9c18d
+# %% ../../nbs/targets/03_features.ipynb #25ac8c62
 SIDE, _BLURS = 112, (1, 2, 4)
 _PIXEL_GRID, _FINEST_GRID, _MOST_VALUES = 14, 8, 4608  # The last is for one map.
 
@@ -105,8 +104,7 @@ def pooled(maps: Tensor, grid: int) -> Tensor:
 def _frame_maps(frozen: FrozenModel, pixels: Tensor, precision: torch.dtype) -> dict[FeatureMap, Tensor]:
     maps = {}
     for halvings, blur in enumerate(_BLURS):
-        if pixels.shape[-2:] != (side := (SIDE // blur,) * 2):
-            pixels = F.interpolate(pixels, side, mode="bilinear", antialias=True)
+        pixels = resized(pixels, SIDE // blur, SIDE // blur)
         # A small picture has nothing for the last layers to see, and its first layer says little that is new.
         layers = list(enumerate(activations(frozen, pixels, -halvings or None, precision), 1))[
             bool(halvings) :
