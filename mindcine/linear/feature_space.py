@@ -182,7 +182,7 @@ def _view_kernels(
     pooled = ((matrix @ values[number]).flatten(1) for number, matrix in views)
     return _kernels_of(pooled, len(views), len(features))
 
-# %% ../../nbs/linear/05_feature_space.ipynb #ce633c9a
+# %% ../../nbs/linear/05_feature_space.ipynb #8ddd9b68
 _MOST_TO_CHOOSE_BY, _MOST_COORDINATES, _LEADING = 1024, 2048, 256
 
 
@@ -197,23 +197,26 @@ class FeatureSpace:
         self.mean = anchors.mean(0)
         self.gain = _gains(anchors.sub_(self.mean), self.maps)
         anchors.mul_(self.gain)
-        self._mixed: Tensor | None = None  # The kernel of every stimulus, if choosing has computed it.
         choice = kept(
             lambda: self._choose(numbers, subjects, most_values),
-            *("feature weights", 2, features.keys, subjects, most_values),
+            *("feature weights", 3, features.keys, subjects, most_values),
             share=True,
         )
         self.field, rest = choice.tensor_split([_CELLS**2])
+        views = self._views(self.field)
+        weights, variances, mixed = rest.tensor_split([len(views), 2 * len(views)])
         poolings: list[list[Tensor]] = [[] for _ in self.maps]
         # By the map's number, and the grid that it is pooled to.
         self.weights: dict[tuple[int, int], float] = {}
-        for (number, matrix), weight, variance in zip(self._views(self.field), *rest.chunk(2), strict=True):
+        for (number, matrix), weight, variance in zip(views, weights, variances, strict=True):
             poolings[number].append((weight / variance).sqrt() * matrix)
             self.weights[number, round(len(matrix) ** 0.5)] = float(weight)
         # One square matrix for each map gives the same kernel as its poolings do together.
         self._weightings = [torch.linalg.qr(torch.cat(own)).R for own in poolings]
-        # The ridge baseline needs it too.
-        kernel = kept(self._kernel, "feature kernel", features.keys, choice)
+        if len(mixed):
+            kernel = mixed.view(len(features), -1).clone()
+        else:  # The ridge baseline needs it too.
+            kernel = kept(self._kernel, "feature kernel", features.keys, choice)
         self._root = _root(kernel[numbers])
         self.coordinates = torch.linalg.solve_triangular(self._root.T, kernel, upper=True, left=False)
 
@@ -221,7 +224,7 @@ class FeatureSpace:
         return [(n, matrix) for n, part in enumerate(self.maps) for matrix in _poolings(part, field)]
 
     def _choose(self, numbers: Tensor, subjects: Sequence[Recorded], most_values: int | None) -> Tensor:
-        "The weights of the cells, those of the views, and the views' variances."
+        "The cells' weights, the views' weights and variances, and their kernel if it is that of every stimulus."
         some = evenly(torch.arange(len(numbers)), _MOST_TO_CHOOSE_BY)
         sample, numbers = self._anchors if len(some) == len(numbers) else self._anchors[some], numbers[some]
         kernels = _cell_kernels(sample, self.maps)
@@ -231,14 +234,11 @@ class FeatureSpace:
         kernels = _view_kernels(sample, self.maps, self._views(field))
         variances = kernels.diagonal(0, 1, 2).mean(1).clamp(min=1e-12)
         weights = kernel_weights(kernels.div_(variances[:, None, None]), splits)
-        if len(sample) == len(self.features):
-            self._mixed = torch.tensordot(weights, kernels, 1)
-        return torch.cat([field, weights, variances])
+        mixed = [torch.tensordot(weights, kernels, 1).flatten()] * (len(sample) == len(self.features))
+        return torch.cat([field, weights, variances, *mixed])
 
     def _kernel(self) -> Tensor:
         "`(stimuli, anchors)`"
-        if self._mixed is not None:
-            return self._mixed
         if len(self._anchors) == len(self.features):
             maps = zip(self._weightings, _maps_of(self._anchors, self.maps), strict=True)
             return reduce(Tensor.add_, (gram_matrix((by @ values).flatten(1)) for by, values in maps))
