@@ -139,12 +139,15 @@ def idle_settings(settings: Settings, trials: Trials | None = None, table: bool 
     first, *others = [_idle_in_parts(settings, kind, untrained) for kind in kinds] or [{}]
     return {key: first[key] for key in set(first).intersection(*others)} | _reasons(*rules)
 
-# %% ../nbs/02_unused.ipynb #0fa0f5e1
+# %% ../nbs/02_unused.ipynb #0fe5c3d8
 def refuse_idle(asked: Mapping[str, Any], settings: Settings, idle: Mapping[str, str]) -> None:
     "Refuse each of the values `asked` for that is `idle`, unless it is the preset's own or switches something off."
     usual = resolve_settings({"preset": settings.preset}).only(Settings)
     wanted = resolve_settings(settings.as_text(), asked)
     texts = wanted.as_text()
+    if wanted.power_lowpass in (wanted.lowpass, (wanted.resample or 0) / 2):
+        # A run derives it from those two, and writes it among its settings.
+        usual = usual.model_copy(update={"power_lowpass": wanted.power_lowpass})
     if faults := [
         f"The setting {key} = {texts[key]} would do nothing, because {idle[key]}. Remove it."
         for key in asked
