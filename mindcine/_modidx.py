@@ -189,6 +189,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'mindcine.core.tensors.in_batches': ('core/tensors.html#in_batches', 'mindcine/core/tensors.py'),
                                        'mindcine.core.tensors.led_by_main': ('core/tensors.html#led_by_main', 'mindcine/core/tensors.py'),
                                        'mindcine.core.tensors.processes': ('core/tensors.html#processes', 'mindcine/core/tensors.py'),
+                                       'mindcine.core.tensors.repeatable_convolutions': ( 'core/tensors.html#repeatable_convolutions',
+                                                                                          'mindcine/core/tensors.py'),
                                        'mindcine.core.tensors.require_gpu': ('core/tensors.html#require_gpu', 'mindcine/core/tensors.py'),
                                        'mindcine.core.tensors.resized': ('core/tensors.html#resized', 'mindcine/core/tensors.py'),
                                        'mindcine.core.tensors.seeded': ('core/tensors.html#seeded', 'mindcine/core/tensors.py'),

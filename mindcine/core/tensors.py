@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['processes', 'device', 'seeded', 'has_bfloat16', 'cpu_has_bfloat16', 'set_aside', 'require_gpu', 'in_batches',
-           'resized', 'Fitted', 'team_size', 'from_main', 'call_others', 'led_by_main']
+           'resized', 'repeatable_convolutions', 'Fitted', 'team_size', 'from_main', 'call_others', 'led_by_main']
 
 # %% ../../nbs/core/05_tensors.ipynb #93ffc955
 import gc
@@ -29,7 +29,7 @@ from .errors import InputError, Stopped
 from .progress import log, progress
 from .store import kept
 
-# %% ../../nbs/core/05_tensors.ipynb #ed3befcd
+# %% ../../nbs/core/05_tensors.ipynb #57c96f5d
 def processes() -> PartialState:
     "This process's device, and its place among any that were launched together."
     # Processes that were launched together find each other on CPUs only if accelerate is told to use those.
@@ -47,7 +47,7 @@ def seeded(seed: int) -> Iterator[None]:
     "Seed PyTorch within this block, and leave the caller's random numbers as they were."
     # A card that is not in use may be one that PyTorch cannot start.
     with torch.random.fork_rng(devices=range(torch.cuda.device_count() * (device().type == "cuda"))):
-        torch.manual_seed(seed)
+        (torch.default_generator.manual_seed if device().type == "cpu" else torch.manual_seed)(seed)
         yield
 
 # %% ../../nbs/core/05_tensors.ipynb #ce24c001
@@ -122,7 +122,7 @@ def in_batches(
         results.append(result[: total - start])
     return torch.cat(results)
 
-# %% ../../nbs/core/05_tensors.ipynb #17a8b4c7
+# %% ../../nbs/core/05_tensors.ipynb #a6d44939
 @cache
 @torch.inference_mode(False)  # The result may serve a gradient later.
 def _resizing(old: int, new: int, where: torch.device) -> Tensor:
@@ -137,6 +137,15 @@ def resized(pictures: Tensor, height: int, width: int) -> Tensor:
         return pictures
     down, across = map(partial(_resizing, where=pictures.device), pictures.shape[-2:], (height, width))
     return down.T @ pictures @ across
+
+
+@contextmanager
+def repeatable_convolutions() -> Iterator[None]:
+    before, torch.backends.cudnn.deterministic = torch.backends.cudnn.deterministic, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.deterministic = before
 
 # %% ../../nbs/core/05_tensors.ipynb #6d6e74b5
 class Fitted(nn.Module):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['blurred', 'coarse_contrast', 'with_contrast', 'relit', 'steering', 'animated', 'noise_schedule', 'NaturalGenerator']
 
-# %% ../../nbs/generate/05_natural.ipynb #84ffed95
+# %% ../../nbs/generate/05_natural.ipynb #1b2e0c7b
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from itertools import product
@@ -19,7 +19,7 @@ from torch import Tensor
 from ..core.prediction import Layout, Prediction
 from ..core.settings import GeneratorSettings, SamplerSettings, Use
 from ..core.store import content_digest, kept
-from ..core.tensors import device, in_batches, resized
+from ..core.tensors import device, in_batches, repeatable_convolutions, resized
 from ..data.stimuli import Clips
 from .generator import Generator, sampler_uses
 from .patches import GRID, PatchPrior, Quilter, stretched, unstretched
@@ -58,7 +58,7 @@ def _paler(change: Tensor) -> Tensor:
 def relit(picture: Tensor, composition: Tensor, fraction: float = 1) -> Tensor:
     return unstretched(stretched(picture) + fraction * _paler(blurred(composition - picture, _HELD_CYCLES)))
 
-# %% ../../nbs/generate/05_natural.ipynb #8bcc12b6
+# %% ../../nbs/generate/05_natural.ipynb #f9eec72f
 _STEPS, _STEP, _LAST_STEPS, _LAST_STEP = 4, 0.012, 12, 0.005
 _DETAIL_STEP, _HOLD, _MOMENTUM = 0.024, 0.4, 0.6
 
@@ -84,7 +84,7 @@ def steering(
         shifted = _mirrored(_mirrored(unstretched(values), -2), -1)[
             ..., top : top + height, left : left + width
         ]
-        with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True):
+        with repeatable_convolutions():
             return torch.autograd.grad(fit(shifted, whole).sum(), values)[0]
 
     def steer(picture: Tensor, left: float) -> Tensor:
