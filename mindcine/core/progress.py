@@ -16,7 +16,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-# %% ../../nbs/core/01_progress.ipynb #ea8e426a
+# %% ../../nbs/core/01_progress.ipynb #304123f3
 log = logging.getLogger("mindcine")
 
 
@@ -29,7 +29,7 @@ def each_warning_once() -> Iterator[None]:
     given, level, shown = list[str](), log.level, log.getEffectiveLevel()
 
     def is_new(record: logging.LogRecord) -> bool:
-        if record.levelno == logging.WARNING:
+        if record.levelno == logging.WARNING and getattr(record, "for_report", True):
             if record.getMessage() in given:
                 return False
             given.append(record.getMessage())

@@ -159,7 +159,7 @@ def _on_this_machine(name: str) -> FrozenModel | None:
         )
     return found if all((found.path / file).exists() for file in wanted) else None
 
-# %% ../../nbs/targets/00_frozen.ipynb #a598ffd1
+# %% ../../nbs/targets/00_frozen.ipynb #07fa4c42
 def fetch_models(names: Iterable[str]) -> None:
     "Download whichever of `names` are not here yet, or name all those that cannot be had."
     places = {name: _place(name) for name in dict.fromkeys(names) if not _on_this_machine(name)}
@@ -171,7 +171,7 @@ def fetch_models(names: Iterable[str]) -> None:
             "Check their names and the connection, or set each to the path of a local copy."
         )
     if total := sum(files[file] for files in sizes.values() for file in _wanted(files)):
-        log.warning(f"Downloading {total / 1e6:,.0f} MB: {listing(sizes, 20)}")
+        log.warning(f"Downloading {total / 1e6:,.0f} MB: {listing(sizes, 20)}", extra={"for_report": False})
     for name, place in places.items():
         snapshot_download(**place, allow_patterns=_wanted(sizes[name]))
 
