@@ -21,7 +21,7 @@ import click
 import mindcine
 from .core.errors import InputError
 
-# %% ../nbs/07_cli.ipynb #f19a66e0
+# %% ../nbs/07_cli.ipynb #26140b32
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         click.echo(f"{'Warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}", err=True)
@@ -30,6 +30,8 @@ class _Messages(logging.Handler):
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         os.environ.setdefault("MPLBACKEND", "agg")
+        # NumPy's idle threads would spin after each product, on the cores that PyTorch needs next.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         # PyTorch and transformers make a million lasting objects. Searching them for garbage costs seconds.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
