@@ -168,7 +168,7 @@ def clip_features(features: Tensor, maps: Sequence[FeatureMap], moving: bool) ->
     "The same, end to end as `(clips, features)`."
     return torch.cat([values.flatten(1) for _, values in clip_maps(features, maps, moving)], 1)
 
-# %% ../../nbs/targets/03_features.ipynb #2e8caa78
+# %% ../../nbs/targets/03_features.ipynb #b53d7984
 _CHUNK = 64  # Clips.
 
 
@@ -208,7 +208,12 @@ class StimulusFeatures:
         digests = {path: file_digest(path) for path in {path for path, _ in clips.sources}}
         self.keys = [
             cache_key(
-                "features", str(precision), frozen.version, digests[path], (onset + times).round(6).tolist()
+                "features",
+                2,
+                str(precision),
+                frozen.version,
+                digests[path],
+                (onset + times).round(6).tolist(),
             )
             for path, onset in clips.sources
         ]
