@@ -17,8 +17,8 @@ def write_video(path, frames, milliseconds, rotation=0, mirrored=False):
     options = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream("libx264", rate=25, options={"crf": "0"})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:], "yuv444p"
-        stream.codec_context.time_base = Fraction(1, 1000)
+        stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = *frames.shape[1:], "yuv444p"
+        stream.cctx.time_base = Fraction(1, 1000)
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         for grey, time in zip(frames.astype(np.uint8), milliseconds, strict=True):
@@ -27,6 +27,15 @@ def write_video(path, frames, milliseconds, rotation=0, mirrored=False):
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def test_a_title_that_is_not_utf8_does_not_matter(tmp_path):
+    path = write_video(tmp_path / "a.mp4", np.full((2, 8, 8), 90), [0, 40])
+    assert b"Lavf" in path.read_bytes() and b"VideoHandler" in path.read_bytes()
+    path.write_bytes(
+        path.read_bytes().replace(b"Lavf", b"L\xe9vf").replace(b"VideoHandler", b"Vid\xe9oHandler")
+    )
+    assert np.ravel(greys(path)) == pytest.approx(90, abs=2)
 
 
 def greys(path, times=(0,), size=(1, 1)):
@@ -104,8 +113,8 @@ def test_a_jfif_is_a_still_picture(tmp_path):
 def test_red_is_red_under_the_matrix_that_a_player_uses(size, tag, planes, tmp_path):
     with av.open(tmp_path / "a.mp4", "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"crf": "0", "preset": "ultrafast"})
-        stream.width, stream.height, stream.pix_fmt = *size, "yuv444p"
-        stream.codec_context.colorspace = tag
+        stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = *size, "yuv444p"
+        stream.cctx.colorspace = tag
         values = np.uint8(planes)[:, None, None] * np.ones(size[::-1], np.uint8)
         frame = av.VideoFrame.from_ndarray(values, format="yuv444p")
         frame.colorspace = tag

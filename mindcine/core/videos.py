@@ -34,8 +34,9 @@ def encode_mp4(clip: np.ndarray, fps: float, quality: int = 12, speed: str = "fa
         # With mbtree, x264 gives other bytes from one call to the next on some processors.
         options = {"crf": str(quality), "preset": speed, "x264-params": "mbtree=0"}
         stream = container.add_stream("libx264", rate=rate, options=options)
-        stream.height, stream.width, stream.pix_fmt = clip.shape[1], clip.shape[2], "yuv420p"
-        stream.codec_context.colorspace = 5  # BT.601, as converted below. Players take untagged HD as BT.709.
+        codec = stream.cctx
+        codec.height, codec.width, codec.pix_fmt = clip.shape[1], clip.shape[2], "yuv420p"
+        codec.colorspace = 5  # BT.601, as converted below. Players take untagged HD as BT.709.
         for frame in clip:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

@@ -115,10 +115,10 @@ def _on_screen(path: Path) -> Iterator[tuple[av.VideoFrame | Image.Image, float]
     if _FORMATS.get(path.suffix.lower()) in ("AVIF", "WEBP"):
         yield from _animation(path)
         return
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path)) as container:
         stream = container.streams.video[0]
-        _require_usual_frame(path, stream.width, stream.height)
-        stream.thread_type = "AUTO"
+        _require_usual_frame(path, stream.cctx.width, stream.cctx.height)
+        stream.cctx.thread_type = "AUTO"
         frames = container.decode(stream)
         if (shown := next(frames, None)) is None:
             return
