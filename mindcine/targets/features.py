@@ -30,6 +30,9 @@ from .codec import as_pixels
 from .frozen import FrozenModel
 
 # %% ../../nbs/targets/03_features.ipynb #9bafecf5
+SIDE, _BLURS = 112, (1, 2, 4)
+
+
 def _fold_normalisation(network: nn.Module) -> None:
     "In a trained ResNet, each batch normalisation only rescales the convolution before it. One layer can do both."
     for block in list(network.modules()):
@@ -46,11 +49,19 @@ def _network(frozen: FrozenModel, where: torch.device, precision: torch.dtype) -
     try:
         network: Any = timm.create_model(f"local-dir:{frozen.path}", pretrained=True)
         network.eval().requires_grad_(False)
-        network.forward_intermediates(torch.zeros(1, 3, 32, 32), intermediates_only=True)
+        for halvings, blur in enumerate(_BLURS):  # A smaller picture goes through fewer depths.
+            blank, depths = (
+                torch.zeros(1, 3, SIDE // blur, SIDE // blur),
+                len(network.feature_info) - halvings,
+            )
+            network.forward_intermediates(
+                blank, list(range(depths)), stop_early=True, intermediates_only=True
+            )
     except (OSError, ValueError, KeyError, RuntimeError, AttributeError, AssertionError) as error:
         raise InputError(
             f"feature_model = {frozen.name} cannot be used ({error}). "
-            "Name a convolutional model of the timm library, such as timm/resnet18.a1_in1k."
+            f"Name a convolutional model of the timm library that takes pictures of {SIDE // _BLURS[-1]} to "
+            f"{SIDE} pixels a side, such as timm/resnet18.a1_in1k."
         ) from None
     if isinstance(network, timm.models.ResNet):
         _fold_normalisation(network)
@@ -68,7 +79,6 @@ def activations(
     return network.forward_intermediates(inputs, wanted, stop_early=True, intermediates_only=True)
 
 # %% ../../nbs/targets/03_features.ipynb #25ac8c62
-SIDE, _BLURS = 112, (1, 2, 4)
 _PIXEL_GRID, _FINEST_GRID, _MOST_VALUES = 14, 8, 4608  # The last is for one map.
 
 
