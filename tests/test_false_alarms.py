@@ -164,6 +164,17 @@ def one_picture_a_fold(rng):
     )
 
 
+def runs_of_blocks(rng, orders, tested=0):
+    """Runs of a few blocks, which all tire in one way. With none `tested`, each run is a fold."""
+    table = runs([np.repeat(order, 6) for order in orders(rng)], tested, folds=None if tested else "all")
+    course = 2 * slow(rng, table.place.max() + 1, 5)
+    return table, course[table.place] + 0.3 * rng.normal(size=(table.group.max() + 1, VALUES))[table.group]
+
+
+def shuffled(blocks, count):
+    return lambda rng: [rng.permutation(blocks) for _ in range(count)]
+
+
 def each_once(rng):
     return rng.permutation(60)
 
@@ -223,7 +234,22 @@ FAIR = {
     "six folds": partial(fair, folds="all", count=6),
     "one picture a fold": one_picture_a_fold,
 }
-DESIGNS = {name: design for name, (design, _) in CONFOUNDED.items()} | MENDED_BY_THE_TEST | FAIR
+FEW_BLOCKS = {
+    "three blocks, shuffled": partial(runs_of_blocks, orders=shuffled(3, 12)),
+    "two blocks, one split": partial(runs_of_blocks, orders=shuffled(2, 24), tested=16),
+    "two blocks, shuffled": partial(runs_of_blocks, orders=shuffled(2, 20)),
+    "two classes twice, shuffled": partial(runs_of_blocks, orders=shuffled([0, 0, 1, 1], 12)),
+    "counterbalanced blocks": partial(runs_of_blocks, orders=lambda _: [[0, 1, 0, 1], [1, 0, 1, 0]] * 5),
+    "blocks mostly one way": partial(
+        runs_of_blocks, orders=lambda _: [[0, 1, 0, 1]] * 7 + [[1, 0, 1, 0]] * 3
+    ),
+    "blocks mostly one way in the test": partial(
+        runs_of_blocks,
+        orders=lambda rng: shuffled(4, 6)(rng) + [[0, 1, 2, 3]] * 2 + shuffled(4, 2)(rng),
+        tested=4,
+    ),
+}
+DESIGNS = {name: design for name, (design, _) in CONFOUNDED.items()} | MENDED_BY_THE_TEST | FAIR | FEW_BLOCKS
 
 
 def decode(study):
@@ -277,6 +303,11 @@ def test_a_sound_test_gives_a_verdict(name, pictures):
 def test_a_response_is_found_in_spite_of_one_order(name, pictures):
     found = verdict(name, 0, pictures, signal=1)
     assert found.decoded is True and found.confound == "position"
+
+
+def test_orders_that_match_by_chance_each_count(pictures):
+    assert verdict("two blocks, one split", 0, pictures).decoded is False
+    assert verdict("two blocks, one split", 0, pictures, signal=1).decoded is True
 
 
 def test_two_runs_of_jittered_blocks_are_not_taken_for_one(pictures, monkeypatch):

@@ -18,6 +18,7 @@ import mindcine
 from mindcine.core import training
 from mindcine.core.files import writing
 from mindcine.core.store import Store, content_digest
+from mindcine.runs.run import _reopened
 
 # Each is a moment at which a file has been written and is about to take its place: the function
 # that is writing it or else its name, and which such file it is.
@@ -177,6 +178,12 @@ def test_ctrl_c_a_full_disk_and_no_memory_each_leave_a_run_to_continue(
 
     assert "Generator: continuing after epoch 2" in attempt(0)
     assert contents(tmp_path / "run") == contents(unbroken)
+
+
+def test_a_saved_model_goes_on_with_the_settings_that_save_memory(unbroken):
+    saved = mindcine.load_model(unbroken).settings
+    smaller = saved.model_copy(update=dict(generator_batch=1, offload=True))  # Its generator cannot offload.
+    assert _reopened(unbroken / "model", smaller).generator.settings.generator_batch == 1
 
 
 def test_a_run_whose_loss_diverged_goes_on_at_a_lower_rate(unbroken, small_study, settings, invoke, tmp_path):

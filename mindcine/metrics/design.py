@@ -43,9 +43,10 @@ class _Order:
         return numbers[units]
 
 
-def _shuffled(kinds: np.ndarray, units: np.ndarray) -> np.ndarray:
-    "`(20, trials)`: `kinds`, with their units in random orders."
-    return kinds[np.random.default_rng(0).random((20, units.max() + 1))[:, units].argsort(kind="stable")]
+def _shuffled(kinds: np.ndarray, units: np.ndarray, count: int = 20, seed: int = 0) -> np.ndarray:
+    "`(count, trials)`: `kinds`, with their units in random orders."
+    keys = np.random.default_rng(seed).random((count, units.max() + 1))
+    return kinds[keys[:, units].argsort(kind="stable")]
 
 
 def _find_order(kinds: np.ndarray, units: np.ndarray, orders: Sequence[_Order]) -> int | None:
@@ -97,6 +98,37 @@ def passes(kinds: np.ndarray) -> np.ndarray:
     )
     return np.searchsorted(starts[cuts[1:]], np.arange(len(kinds)), "right") * (forwards < 0.6 * backwards)
 
+# %% ../../nbs/metrics/02_design.ipynb #771206f9
+_FEW_BLOCKS, _PLACES, _SHUFFLES = 12, 24, 399
+
+
+def _unevenness(runs: Sequence[np.ndarray]) -> np.ndarray:
+    "How unevenly kinds lie over the places, for each row of the `(orders, places)` of some runs."
+    kinds = np.unique(runs, return_inverse=True)[1]
+    counts = np.zeros((*kinds.shape[1:], kinds.max() + 1), np.float32)
+    for run in kinds:
+        counts[(*np.indices(run.shape), run)] += 1
+    return counts.var(1).sum(1)
+
+
+def _have_own_orders(strata: Sequence[pd.DataFrame]) -> bool:
+    "Whether these are runs of a few blocks, whose labels keep to their places no more than chance makes them."
+    orders = {tuple(rows.kind.iloc[changes(rows.kind.to_numpy())]) for rows in strata}
+    if len(orders) in (1, len(strata)) or max(map(len, orders)) > _FEW_BLOCKS:
+        return False
+    runs = []
+    for seed, rows in enumerate(strata):
+        kinds, places = rows.kind.to_numpy(), (np.arange(_PLACES) + 0.5) * len(rows) / _PLACES
+        shuffled = _shuffled(kinds, pd.factorize(rows.unit)[0], _SHUFFLES, seed)
+        runs.append(np.vstack([kinds, shuffled])[:, places.astype(int)])
+    first = pd.concat([rows[:1] for rows in strata]).assign(everyone=0)
+    for level in ("everyone", "subject", ["subject", "session"], "pool"):
+        together = first.groupby(level).indices.values()
+        found, *by_chance = np.sum([_unevenness([runs[n] for n in some]) for some in together], 0)
+        if np.mean(np.array(by_chance) >= 0.999 * found) <= 0.05:
+            return False
+    return True
+
 # %% ../../nbs/metrics/02_design.ipynb #675e7558
 _KEY_BITS, _PLACE_BITS = 40, 22
 
@@ -122,6 +154,7 @@ class Design:
     pool: np.ndarray  # A number for its subject and fold. Chance is worked out within a pool.
     continuous: np.ndarray
     widening: float = 1.0  # How much further a mean strays than these units alone would make it.
+    own_orders: bool = False  # Whether strata whose orders match do so only by chance.
 
     @staticmethod
     def of_units(unit: np.ndarray) -> "Design":
@@ -137,7 +170,7 @@ class Design:
             for level in (self.stratum, self.pool)
         )
         unit[in_time] = np.cumsum(np.diff(np.c_[stratum, shown][in_time], axis=0, prepend=-1).any(1)) - 1
-        return replace(self, unit=unit, stratum=stratum, kind=shown, pool=pool)
+        return replace(self, unit=unit, stratum=stratum, kind=shown, pool=pool, own_orders=False)
 
     @property
     def permutations(self) -> int:
@@ -172,7 +205,7 @@ class Design:
         orders: list[_Order] = []
         for rows in self._strata:
             kinds, units = self.kind[rows], pd.factorize(self.unit[rows])[0]
-            if (order := _find_order(kinds, units, orders)) is None:
+            if self.own_orders or (order := _find_order(kinds, units, orders)) is None:
                 order, orders = len(orders), [*orders, _Order()]
             found[rows, 0], found[rows, 1] = order, orders[order].add(kinds, units)
         return found
@@ -320,7 +353,11 @@ def design_of(
     stratum = stratum * (repeat.max() + 1) + repeat
     if not continuous.any() and len(np.unique(unit)) < min(_FEWEST_BLOCKS, table.unit.nunique()):
         stratum, unit = unit, table.unit.to_numpy()
-    return Design(place, pd.factorize(unit)[0], stratum, kind, pool, continuous)
+    strata = [
+        rows for _, rows in table.assign(unit=unit, stratum=stratum).iloc[place.argsort()].groupby("stratum")
+    ]
+    own_orders = not continuous.any() and _have_own_orders(strata)
+    return Design(place, pd.factorize(unit)[0], stratum, kind, pool, continuous, own_orders=own_orders)
 
 # %% ../../nbs/metrics/02_design.ipynb #6c50dfd9
 def needs_other_folds(folds: Sequence[pd.DataFrame]) -> bool:

@@ -7,6 +7,7 @@ __all__ = ['Tested', 'evaluate_together', 'scoring_settings', 'evaluate']
 
 # %% ../../nbs/metrics/09_evaluation.ipynb #6d07e5e5
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -51,7 +52,8 @@ def _training_trials(trials: Trials) -> Trials:
     if "split" in trials.table and (trials.table.split == "test").all():
         return trials.side_of_study("train")
     study = replace(trials, table=trials.whole_table, averaged=False)
-    return study[~study.table.group.isin(trials.table.group)]
+    groups, picked = (pd.MultiIndex.from_frame(each.table[["subject", "group"]]) for each in (study, trials))
+    return study[~groups.isin(picked)]
 
 # %% ../../nbs/metrics/09_evaluation.ipynb #185f5eda
 class _Fold:
@@ -64,6 +66,7 @@ class _Fold:
         candidates: tuple[Clips, np.ndarray] | None,
         shared: bool,
         any_seen: bool,
+        scorers: dict[int, Scorer],  # Of earlier folds, so that shared candidates are in memory once.
     ) -> None:
         self.shared = shared  # Whether all folds have these candidates.
         self.any_seen = any_seen  # Whether any fold scores the label of a seen trial.
@@ -73,7 +76,10 @@ class _Fold:
         self.known: Clips | None = None  # The training clips.
         if candidates:
             self.candidates, shown = candidates
-            self.scorer = Scorer(np.stack(list(self.candidates)), shown, self.rows)
+            if (key := id(self.candidates)) not in scorers:
+                scorers[key] = Scorer(np.stack(list(self.candidates)), shown, self.rows)
+            self.scorer = copy(scorers[key])
+            self.scorer.shown, self.scorer.rows = shown, self.rows
             if self.training.shown.any():
                 self.known = _clips_like(self.training[self.training.shown], part.videos)
                 self.sketches = sketches(self.known)
@@ -331,7 +337,11 @@ def evaluate_together(
         (part.trials.table.label.isin(part.videos.classes) & (part.trials.table.condition == "seen")).any()
         for part in parts
     )
-    folds = [_Fold(part, names, own, shared, any_seen) for part, own in zip(parts, candidates, strict=True)]
+    scorers: dict[int, Scorer] = {}
+    folds = [
+        _Fold(part, names, own, shared, any_seen, scorers)
+        for part, own in zip(parts, candidates, strict=True)
+    ]
     judges = {} if quick else _judges_of(folds, settings)
     sheets = [_sheets_of(fold, judges, settings.extra_controls, quick) for fold in folds]
 
@@ -373,10 +383,32 @@ def scoring_settings(base: Mapping[str, Any], overrides: Mapping[str, Any], *als
     return settings
 
 
+def _as_videos(frames: np.ndarray, trials: Trials, settings: Settings, asked: Mapping[str, Any]) -> Videos:
+    "An array's clips last as long as the trials. A rate or a size that is `asked` for must agree with them."
+    count, height, width = frames.shape[1:4]
+    fits = len(frame_times(trials.duration, settings.fps)) == count
+    for key, agrees in {"fps": fits, "size": settings.size == (width, height)}.items():
+        if key in asked and not agrees:
+            raise InputError(
+                f"The setting {key} = {asked[key]} does not fit videos of {count} frames of {width}x{height} pixels "
+                f"in {trials.duration:g} s. Remove it."
+            )
+    return Videos(frames, settings.fps if fits else count / trials.duration)
+
+
+def _with_classes(videos: Videos, trials: Trials) -> Videos:
+    "Labels from another method may come without the classes that it was trained on."
+    if videos.labels is None or len(videos.classes):
+        return videos
+    labels = [str(label) for label in videos.labels]
+    known = set(_training_trials(trials).table.label) or set(trials.table.label)
+    return replace(videos, labels=labels, classes=sorted(known - {""}))
+
+
 def evaluate(
     videos: Videos | np.ndarray,  # From `reconstruct`, or uint8 (trials, frames, height, width, 3).
     trials: Trials,  # The trials that they were made from, in the same order.
-    baselines: Mapping[str, Videos] | None = None,  # Other methods' videos of those trials, by name.
+    baselines: Mapping[str, Videos | np.ndarray] | None = None,  # Other methods' videos of them, by name.
     **overrides: Any,  # Settings, such as the judges.
 ) -> Scores:
     "The scores of `videos` with their nulls and intervals, the baselines', and the verdict."
@@ -387,9 +419,9 @@ def evaluate(
             f"({len(trials)}, frames, height, width, 3). Pass the trials that were reconstructed."
         )
     for name, other in (baselines or {}).items():
-        if not name or np.shape(other) != frames.shape:
+        if not name or np.shape(other) != frames.shape or np.asarray(other).dtype != np.uint8:
             raise InputError(
-                f"The baseline '{name}' needs a name, and videos of the same shape as ours, {frames.shape}."
+                f"The baseline '{name}' needs a name, and uint8 videos of the same shape as ours, {frames.shape}."
             )
     if isinstance(videos, Videos):
         settings = scoring_settings(
@@ -397,7 +429,9 @@ def evaluate(
         )
     else:
         settings = scoring_settings(trials.settings, overrides, "fps", "size")
-        fps = settings.fps
-        fits = len(frame_times(trials.duration, fps)) == frames.shape[1]
-        videos = Videos(frames, fps if fits else frames.shape[1] / trials.duration)
-    return evaluate_together([Tested(trials, videos, baselines or {})], settings)
+        videos = _as_videos(frames, trials, settings, overrides)
+    others = {
+        name: _with_classes(other, trials) if isinstance(other, Videos) else Videos(other, videos.fps)
+        for name, other in (baselines or {}).items()
+    }
+    return evaluate_together([Tested(trials, _with_classes(videos, trials), others)], settings)

@@ -301,13 +301,16 @@ def across_subjects(result: Scores, sheet: Sheet) -> Scores:
         for each in subjects
         if each.headline and result.headline and each.headline.name == result.headline.name
     ]
-    verdict = Verdict(None, None, text)
-    if len(heads) > 1 and not result.verdict.confound and all(head.chance is not None for head in heads):
+    verdict, sound = Verdict(None, None, text), result.decoded is not None and not result.verdict.confound
+    if sound and len(heads) > 1 and all(head.chance is not None for head in heads):
         main = over_subjects([Score(head.value, null=head.chance) for head in heads], UNBOUNDED, direction=1)
         text += f" Over subjects, {heads[0].name} is {main.value:.3f}, where chance is {main.null:.3f}"
-        if main.p is None:
+        sound = bool(result.decoded) or (main.p or 1) > LEVEL
+        if main.p is None or not sound:
             verdict = Verdict(None, None, f"{text}.")
         else:
             verdict = Verdict(main.p <= LEVEL, main.p, f"{text} (t test, p = {main.p:.2g}).")
+    scores = _over([each.scores for each in subjects], sheet)
     paired = {name: _over([each.differences[name] for each in subjects]) for name in subjects[0].differences}
-    return Scores(verdict, _over([each.scores for each in subjects], sheet), differences=paired)
+    tested = {name: score if sound else replace(score, p=None) for name, score in scores.items()}
+    return Scores(verdict, tested, differences=paired)

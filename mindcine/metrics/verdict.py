@@ -296,8 +296,8 @@ def decide(comparisons: Sequence[Comparison], size: str, rivals: Rivals = ()) ->
     if (least := _least_p(comparisons)) > LEVEL and table_p > min(least, 0.05):
         text = (
             f"Cannot tell: {size}. But the test trials are too few, or too much alike, for any result to reach the 1% "
-            "level. A block of consecutive trials with one label, or with similar clips, counts as one. "
-            "Test on more blocks or more varied stimuli."
+            "level. A block of consecutive trials with one label, or with similar clips, counts as one, and so do runs "
+            "that share an order. Test on more blocks, in new orders, or on more varied stimuli."
         )
         return Verdict(None, None, text)
     text = f"Not decoded: {tested} Do not read these results as what the person saw."

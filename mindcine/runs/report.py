@@ -24,7 +24,7 @@ from ..core.files import write_text, written_whole
 from ..core.tensors import device
 from ..core.videos import Videos
 from ..data.trials import Trials
-from ..metrics.scores import Scores
+from ..metrics.scores import OWN, PICTURE, PUBLISHED, SOUND, Scores
 from ..model import Model
 from ..models.backbones import BACKBONES
 from ..report.gallery import Example, candidates, caption, choose_trials, draws, reconstruction
@@ -47,8 +47,24 @@ class Fitted(NamedTuple):
 
 
 def _predicted(trials: Trials, videos: Videos) -> pd.DataFrame:
+    table = trials.table
+    for name in (
+        "confidence",
+        "predicted_label",
+        "video",
+        "fold",
+        "retrieval_rank",
+        *SOUND,
+        *PICTURE,
+        *PUBLISHED,
+        *OWN,
+    ):
+        free = f"own_{name}"
+        while free in table:
+            free = f"own_{free}"
+        table = table.rename(columns={name: free}) if name in table else table
     labels = {} if videos.labels is None else {"predicted_label": videos.labels}
-    return trials.table.assign(confidence=videos.confidence, **labels)
+    return table.assign(confidence=videos.confidence, **labels)
 
 
 def _finished(table: pd.DataFrame, videos: Videos) -> pd.DataFrame:

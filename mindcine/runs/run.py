@@ -45,7 +45,7 @@ from mindcine.runs.folder import (
 )
 from .rehearsal import is_worth_rehearsing, rehearse
 from .report import Fitted, write_report
-from ..unused import require_used
+from ..unused import idle_settings, require_used
 
 # %% ../../nbs/runs/03_run.ipynb #240ca1d1
 _MUCH_MEMORY = 3e9  # Bytes.
@@ -86,9 +86,23 @@ def _fit_decoder(training: Trials) -> tuple[Model, _Step]:
     return (model := Model()), fit_decoder(model, training, verdict_first=True)
 
 
+def _reopened(place: Path, settings: Settings) -> Model:
+    "A run's own model, under any settings that have since been changed to save memory."
+    saved = (model := load_model(place)).settings
+    idle = idle_settings(saved.model_copy(update=model.layout.chosen))
+    changed = {
+        key: value
+        for key, value in settings.model_dump(
+            include={"generator_batch", "offload", "half_precision"}
+        ).items()
+        if value != getattr(saved, key) and key not in idle
+    }
+    return load_model(place, **changed) if changed else model
+
+
 def _model_at(place: Path, folder: RunFolder, fit: Fit, training: Trials) -> tuple[Model, _Step]:
     if place.exists():
-        return load_model(place), lambda: None
+        return _reopened(place, folder.settings), lambda: None
     model, fit_generator = fit(training)
 
     def finish() -> None:
