@@ -91,6 +91,17 @@ def _at_positions(channel: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return np.where(missing, np.nan, map_coordinates(filled, [positions], mode="nearest"))
 
 # %% ../../nbs/recordings/01_clocks.ipynb #8d507e40
+def _codes_at(channel: np.ndarray, places: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    "A trigger channel at the `wanted` places, which may skip or repeat one."
+    changes = np.flatnonzero(np.diff(np.nan_to_num(channel), prepend=np.inf))
+    starts, order = np.searchsorted(wanted, places[changes]), np.arange(len(changes))
+    # A value of one sample is not drawn out, since it may only be the step between two codes.
+    starts[1:] -= (np.diff(places[changes]) == 1) & (np.diff(starts) > 1)
+    # Nor is it skipped: the next waits for it, though not for long.
+    starts = np.minimum(np.maximum.accumulate(starts - order) + order, starts + 2)
+    return channel[changes[np.searchsorted(starts, np.arange(len(wanted)), "right") - 1]]
+
+
 def _bridged(
     data: np.ndarray, info: mne.Info, places: np.ndarray, positions: np.ndarray | None = None
 ) -> np.ndarray:
@@ -98,8 +109,7 @@ def _bridged(
     every, channels = np.arange(places[-1] + 1), []
     for channel, name, kind in zip(data, info.ch_names, info.get_channel_types(), strict=True):
         if kind == "stim" or TRIGGER.search(name):  # A value between two codes would be a third code.
-            wanted = every if positions is None else positions.round()
-            channels.append(channel[np.searchsorted(places, wanted, "right") - 1])
+            channels.append(_codes_at(channel, places, every if positions is None else positions.round()))
         else:
             whole = np.interp(every, places, channel)
             channels.append(whole if positions is None else _at_positions(whole, positions))

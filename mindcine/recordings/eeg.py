@@ -20,7 +20,14 @@ from ..core.errors import InputError, require_extra, require_room
 from ..core.progress import log
 from ..core.settings import Settings
 from .arrays import StoredEpochs, main_array, read_saved
-from .channels import SENSOR_TYPES, Recording, brain_channels, keep_one_kind, name_channels
+from mindcine.recordings.channels import (
+    SENSOR_TYPES,
+    TRIGGER,
+    Recording,
+    brain_channels,
+    keep_one_kind,
+    name_channels,
+)
 from .clocks import mark_joins, with_pauses
 from .formats import read_fieldtrip, read_xdf
 from .headsets import read_headset
@@ -55,14 +62,22 @@ def _usual_spread(recording: Recording) -> float:
     return sorted(map(spread_of, parts))[-2]
 
 
-def _convert_to_volts(recording: Recording, unit: str) -> None:
+def _convert_to_volts(recording: Recording, unit: str, settings: Settings) -> None:
     "Take the numbers as `unit`, in place, if they are too large to be volts."
-    if (
-        unit != "V"
-        and recording.info["description"] != WHITENED
-        and _usual_spread(recording) > LARGEST_SPREAD
-    ):
-        recording.load_data().apply_function(in_volts, picks="data", channel_wise=False, unit=unit)
+    least = LARGEST_SPREAD / 10 if unit == "mV" else LARGEST_SPREAD
+    if unit == "V" or recording.info["description"] == WHITENED or _usual_spread(recording) <= least:
+        return
+    # Any channel may be asked for as a signal or a reference, whatever its type.
+    asked = {name.lower() for name in (*settings.channels, *settings.reference)}
+    voltages = [
+        name
+        for name, kind in zip(recording.ch_names, recording.get_channel_types(), strict=True)
+        if name.lower() in asked
+        or not (
+            kind == "stim" or TRIGGER.search(name) or name.lower() == (settings.trigger_channel or "").lower()
+        )
+    ]
+    recording.load_data().apply_function(in_volts, picks=voltages or "all", channel_wise=False, unit=unit)
 
 # %% ../../nbs/recordings/05_eeg.ipynb #ba80bb16
 def _read_neuroscan(path: Path) -> mne.io.BaseRaw:
@@ -229,7 +244,7 @@ def prepared(recording: Recording, settings: Settings, folder: Path, unit: str) 
         recording = with_pauses(recording)
         mark_joins(recording, recording.annotations)
     keep_one_kind(recording, settings.modality)
-    _convert_to_volts(recording, unit)
+    _convert_to_volts(recording, unit, settings)
     name_channels(recording, settings, folder)
     return recording
 

@@ -20,7 +20,7 @@ from ..core.settings import Settings
 from .artefacts import LEAST_JOLT, bridge_jolts
 from .channels import Recording, brain_channels, find_channels, standard_name
 from .eeg import cut, stimulus_start
-from .quality import bridge_gaps, faulty_channels
+from .quality import bridge_gaps, faulty_channels, marked_spans
 
 # %% ../../nbs/recordings/09_filters.ipynb #1de30d30
 class Cleaned(NamedTuple):
@@ -47,13 +47,25 @@ def own_samples(recording: Recording, window: Window) -> tuple[int, int]:
     return lead, samples
 
 
-def _finished(stretches: np.ndarray, window: Window, settings: Settings) -> np.ndarray:
-    "Stretches at the recording's rate, resampled and less their baseline."
-    if stretches.shape[-1] != window.samples:
-        stretches = mne.filter.resample(stretches, window.samples, stretches.shape[-1], method="polyphase")
+def _finished(
+    data: np.ndarray, starts: np.ndarray, samples: int, window: Window, settings: Settings
+) -> np.ndarray:
+    "The stretches of `(channels, time)` at `starts`, resampled and less their baseline."
+    stretches = cut(data, starts, samples)
+    if settings.baseline:
+        own_times = (np.arange(samples) * window.samples / samples - window.lead) / window.rate
+        in_baseline = (own_times >= settings.baseline[0]) & (own_times <= settings.baseline[1])
+        real = cut(np.ones((1, data.shape[1])), starts, samples)
+        padded = ~real[..., in_baseline].all((1, 2))
+        # Here the baseline goes first, since resampling would mix the zeros into it.
+        weights = real[padded] * in_baseline
+        means = (stretches[padded] * weights).sum(-1, keepdims=True) / weights.sum(-1, keepdims=True).clip(1)
+        stretches[padded] -= means * real[padded]
+    if samples != window.samples:
+        stretches = mne.filter.resample(stretches, window.samples, samples, method="polyphase")
     if settings.baseline:
         times = (np.arange(window.samples) - window.lead) / window.rate
-        stretches = mne.baseline.rescale(stretches, times, settings.baseline, mode="mean")
+        stretches[~padded] = mne.baseline.rescale(stretches[~padded], times, settings.baseline, mode="mean")
     return stretches
 
 # %% ../../nbs/recordings/09_filters.ipynb #e70ff27e
@@ -114,6 +126,28 @@ def _frequencies(
     return notch, settings.highpass or None, lowpass
 
 # %% ../../nbs/recordings/09_filters.ipynb #a3e102ad
+_JOIN = r"(EDGE|(?i:(edge |bad )?boundary|bad_(join|pause|acq_skip)))$"
+
+
+def _filter_segments(
+    data: np.ndarray, raw: mne.io.BaseRaw, notch: list[float], highpass: float | None, lowpass: float | None
+) -> None:
+    "Filter `(channels, time)` in place, from each of `raw`'s joins to the next."
+    rate = raw.info["sfreq"]
+    joins = np.ceil(marked_spans(raw, _JOIN) * rate - 0.25)  # EEGLAB puts a join between two samples.
+    edges = np.unique(np.r_[0, joins.ravel(), raw.n_times].clip(0, raw.n_times)).astype(int)
+    reach = max(6.6 * rate, len(mne.filter.create_filter(None, rate, highpass, lowpass)))
+    for segment in np.split(data, edges[1:-1], axis=1):
+        # MNE pads what is shorter than its filter with zeros, which would turn an offset into a jump.
+        offset = segment.mean(1, keepdims=True) if len(edges) > 2 and segment.shape[1] < reach else 0
+        values = segment - offset if np.any(offset) else segment
+        if notch:
+            values = mne.filter.notch_filter(values, rate, notch, copy=False)
+        if highpass or lowpass:
+            values = mne.filter.filter_data(values, rate, highpass, lowpass, copy=False)
+        segment[:] = values if highpass else values + offset
+
+
 def _clean_continuous(
     name: str, raw: mne.io.BaseRaw, window: Window, settings: Settings, places: np.ndarray
 ) -> Cleaned:
@@ -130,17 +164,10 @@ def _clean_continuous(
     if reference:
         data -= data[reference].mean(0)
 
-    marks = raw.annotations
-    copy = mne.io.RawArray(data[:count], mne.create_info(count, rate, "eeg"))
-    copy.set_annotations(mne.Annotations(marks.onset - raw.first_time, marks.duration, marks.description))
-    if notch:
-        copy.apply_function(mne.filter.notch_filter, channel_wise=False, Fs=rate, freqs=notch, copy=False)
-    if highpass or lowpass:
-        copy.filter(highpass, lowpass)
-
-    data, parts = copy.get_data(), []
+    data, parts = data[:count], []
+    _filter_segments(data, raw, notch, highpass, lowpass)
     for starts in in_parts(places - lead, count * samples):
-        signals = _finished(cut(data, starts, samples), window, settings).astype(np.float32)
+        signals = _finished(data, starts, samples, window, settings).astype(np.float32)
         signals[_touched(missing[:count], starts, samples)] = np.nan
         parts.append((signals, _touched(spoilt[:count], starts, samples)))
     return Cleaned(*map(np.concatenate, zip(*parts, strict=True)))
@@ -180,7 +207,7 @@ def _along_time(
             data = mne.filter.notch_filter(data, rate, notch)
         if lowpass or (highpass and not too_short):
             data = mne.filter.filter_data(data, rate, None if too_short else highpass, lowpass, pad="edge")
-        return _finished(cut(data, np.array([stimulus_start(epochs) - lead]), samples)[0], window, settings)
+        return _finished(data, np.array([stimulus_start(epochs) - lead]), samples, window, settings)[0]
 
     many = window.projects and length <= min(4096, len(epochs) * len(window.channels))
     matrix = steps(np.eye(length)) if many and (notch or highpass or lowpass) else None

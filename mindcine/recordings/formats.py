@@ -114,5 +114,8 @@ def read_fieldtrip(path: Path) -> Recording:
     if len(trials) == 1:
         return mne.io.RawArray(trials[0], info)
     codes = np.asarray(data.get("trialinfo", np.ones(len(trials)))).reshape(len(trials), -1)[:, 0]
-    events = np.c_[: len(trials), np.zeros(len(trials)), np.nan_to_num(codes.astype(float))].astype(int)
+    starts = np.ravel(data.get("sampleinfo", []))[::2]
+    if not len(starts) == len(np.unique(starts)) == len(trials):  # MNE refuses two events at one time.
+        starts = np.arange(len(trials))
+    events = np.c_[starts, np.zeros(len(trials)), np.nan_to_num(codes.astype(float))].astype(int)
     return mne.EpochsArray(trials, info, events, tmin=times[0][0])

@@ -20,6 +20,7 @@ from ..core.errors import InputError, require_room
 from ..core.files import read_text
 from ..core.progress import log
 from ..core.settings import Settings
+from .channels import TRIGGER
 from .clocks import measured_rate, on_clock
 
 # %% ../../nbs/recordings/02_headsets.ipynb #da06b8bb
@@ -192,15 +193,18 @@ def _emotiv_labels(path: Path) -> dict[int, str]:
     return {}
 
 
-def _markers(table: pd.DataFrame, path: Path) -> pd.Series:
-    "The text of each marker, by its row."
-    columns, found = _named(table, _MARKER), [pd.Series([], dtype=str)]
+def _markers(table: pd.DataFrame, columns: list[str], path: Path) -> pd.Series:
+    "The text of each marker in `columns`, by the row at which it starts."
+    found, marked = [pd.Series([], dtype=str)], pd.Index([], dtype=int)
     for column in columns:
         text = table[column].dropna().map(str).astype(str).str.strip().str.removesuffix(".0")
+        text = text[~text.isin(["", "0"])]
+        held = (text == text.shift()) & (text.index.to_series().diff() == 1)
         # Each column has codes of its own.
-        found.append((f"{column}=" if len(columns) > 1 else "") + text[~text.isin(["", "0"])])
+        found.append((f"{column}=" if len(columns) > 1 else "") + text[~held])
+        marked = marked.union(text.index)
     if "MarkerIndex" in table:
-        numbers = table.MarkerIndex[table.MarkerIndex > 0].drop(pd.concat(found).index, errors="ignore")
+        numbers = table.MarkerIndex[table.MarkerIndex > 0].drop(marked, errors="ignore")
         if len(numbers := numbers.drop_duplicates()):  # An interval's end repeats its number.
             found.append(numbers.map(_emotiv_labels(path)).astype(str).fillna("marker"))
     return pd.concat(found)
@@ -210,16 +214,20 @@ def read_headset(path: Path, settings: Settings) -> mne.io.RawArray:
     "A headset's text file as a recording, in the file's own unit."
     require_room([path.stat().st_size], 8, str(path), "Split the recording.")
     table, notes = _read_columns(path, len(settings.channel_names))
-    if not (columns := _eeg_columns(table)):
+    columns = _eeg_columns(table)
+    numbers = table[list(columns)].apply(pd.to_numeric, errors="coerce")
+    is_text = (numbers.isna() & table[list(columns)].notna())[:-1]
+    worded = [column for column in columns if TRIGGER.search(column) and is_text[column].any()]
+    if not (columns := {column: name for column, name in columns.items() if column not in worded}):
         raise InputError("it has no column of EEG. Export the raw signal.")
-    values = table[list(columns)].dropna(how="all")  # Mind Monitor gives each marker a row of its own.
-    numbers = values.apply(pd.to_numeric, errors="coerce")
-    if len(
-        wrong := values.index[(numbers.isna() & values.notna()).any(axis=1)][:1].drop(
-            table.index[-1], "ignore"
+    if len(wrong := np.argwhere(is_text[list(columns)])):
+        row, column = wrong[0, 0], list(columns)[wrong[0, 1]]
+        raise InputError(
+            f"row {row + 1} below the header has text in place of a sample, in the column '{column}'. "
+            "Correct it, or name that column Marker if it holds events."
         )
-    ):
-        raise InputError(f"row {wrong[0] + 1} below the header has text in place of a sample. Correct it.")
+    # Mind Monitor gives each marker a row of its own.
+    numbers = numbers.loc[table[list(columns)].notna().any(axis=1), list(columns)]
     stamps = [_seconds(table.loc[numbers.index, name]) for name in _named(table, _TIME)[:1]]
     whole = pd.concat([numbers, *stamps], axis=1).notna().all(axis=1)
     # A recorder that is stopped leaves its last line unfinished.
@@ -237,7 +245,7 @@ def read_headset(path: Path, settings: Settings) -> mne.io.RawArray:
     info = mne.create_info(list(columns.values()), _rate(seconds, notes, settings.sampling_rate), "eeg")
     raw, times = on_clock(numbers.to_numpy(float).T, info, seconds, counter, path.name)
 
-    markers = _markers(table, path)
+    markers = _markers(table, _named(table, _MARKER) + worded, path)
     at_samples = np.searchsorted(numbers.index, markers.index).clip(max=len(times) - 1)
     raw.annotations.append(times[at_samples], np.zeros(len(markers)), markers.tolist())
     return raw

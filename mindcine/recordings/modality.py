@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import mne
 import numpy as np
 import pandas as pd
+from mne.io.eeglab.eeglab import EpochsEEGLAB
 
 from ..core.errors import InputError, name_rows
 from ..core.prediction import Window
@@ -113,6 +114,23 @@ class Modality(ABC):
         "The settings that `trials` leave no choice about."
         return {} if trials.shown.any() else {"generator": "none"}
 
+# %% ../../nbs/recordings/13_modality.ipynb #ec06470d
+def _keeps_time(epochs: mne.BaseEpochs) -> bool:
+    "Whether the events say when the epochs were recorded."
+    samples, order = np.unique(epochs.events[:, 0], return_index=True)
+    if isinstance(epochs, EpochsEEGLAB) or not len(gaps := np.diff(samples)):
+        return False
+    # `selection` has each epoch's first number, so counting shows even after some were dropped or joined.
+    if np.median(gaps) == 1 or np.mean(np.diff(epochs.events[:, 0] - epochs.selection) == 0) > 0.5:
+        return False
+    lag = max(1, round(gaps.min() * epochs.info["sfreq"] / float(np.squeeze(epochs._raw_sfreq))))
+    if (gaps % gaps.min()).any() or lag > 0.9 * len(epochs.times):
+        return True
+    pairs, channels = np.flatnonzero(gaps == gaps.min())[:5], brain_channels(epochs) or None
+    first, second = (epochs.get_data(channels, item=order[pairs + n], verbose="error") for n in (0, 1))
+    differ = (first[..., lag:] - second[..., :-lag]).std(-1) > first[..., lag:].std(-1)
+    return bool(differ.mean() < 0.5)
+
 # %% ../../nbs/recordings/13_modality.ipynb #44f9ed83
 _RESPONSE = 0.8  # Seconds from a stimulus to the end of the response that it evokes.
 
@@ -176,10 +194,8 @@ class Sensors(Modality):
     def onsets(self, recording: Recording, rows: pd.DataFrame) -> np.ndarray:
         if not isinstance(recording, mne.BaseEpochs):
             return rows.onset.to_numpy()
-        # Epochs that were cut from a recording keep its clock. Those made from an array only count up.
-        times = recording.events[:, 0] / recording._raw_sfreq
-        plausible = (np.diff(times) > 0.9 * rows.duration.min()).all()
-        return times[rows["index"].to_numpy(int)] if plausible else np.full(len(rows), np.nan)
+        times = recording.events[rows["index"].to_numpy(int), 0] / recording._raw_sfreq
+        return times if _keeps_time(recording) else np.full(len(rows), np.nan)
 
 # %% ../../nbs/recordings/13_modality.ipynb #a8607d5b
 class Voxels(Modality):
