@@ -9,6 +9,7 @@ __all__ = ['MOST_AT_ONCE', 'signals', 'decoders_for', 'predict', 'identify', 'se
 # %% ../nbs/04_reconstructing.ipynb #0f96c887
 import math
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,7 +32,7 @@ from .data.stimuli import Clips, frame_times
 from .data.trials import Trials
 from .decoders.decoder import Decoder
 from .decoders.retrieval import Candidates
-from .fitting import parts_of, trial_digests, wide_of
+from .fitting import parts_of, require_trials, trial_digests, wide_of
 from .generate.generator import NoGenerator, draw_samples
 from .recordings.modality import MODALITIES
 
@@ -45,6 +46,7 @@ def signals(
 ) -> Tensor:
     "The signals of `trials`, cleaned as the training trials' were."
     parts_of(self)
+    require_trials(trials)
     return clean_signals(trials, self.layout.window, self.settings)
 
 
@@ -72,6 +74,13 @@ def predict(
     "The condition and coarse latents for `trials`, from their own recordings or else from cleaned `signals`."
     if signals is None:
         return _predict(self, trials, self.signals(trials), recorded=True)
+    parts_of(self)
+    require_trials(trials)
+    signals, window = torch.as_tensor(signals).float(), self.layout.window
+    if signals.shape != (shape := (len(trials), window.voxels or len(window.channels), window.samples)):
+        raise InputError(
+            f"The signals have the shape {tuple(signals.shape)}. They need that of model.signals(trials), {shape}."
+        )
     return _predict(self, trials, signals, recorded=False)  # Given signals stand in for the whole recording.
 
 
@@ -107,8 +116,9 @@ def _predict(self: "Model", trials: Trials, signals: Tensor, recorded: bool) -> 
                 vars(predicted) | {"response": self.identifier.response(decoder, own)}
             ).items():
                 if values is not None:
-                    total = fields.setdefault(name, torch.zeros(len(signals), *values.shape[1:]))
-                    total[rows] += values / len(decoders)
+                    if name not in fields:
+                        fields[name] = torch.zeros(len(signals), *values.shape[1:])
+                    fields[name].index_add_(0, torch.tensor(rows), values.float() / len(decoders))
     if self.autoencoder is not None:
         fields["latents"] = self.codec.encode_clips(self.autoencoder.frames(fields["latents"]))
     return Prediction(likelihood=self.identifier.likelihood, **fields)
@@ -134,8 +144,18 @@ def identify(
     signals = self.signals(trials)
     if not self.layout.frames:
         raise InputError("This model was fitted to labels without stimuli, so it cannot identify stimuli.")
-    if isinstance(candidates, str | Path) or not (candidates := list(candidates)):
+    if not (self.decoder.has_perceptual or self.identifier.by_features):
+        raise InputError("This model predicts nothing to identify stimuli by. Add perceptual to its modules.")
+    candidates = (
+        list(candidates) if isinstance(candidates, Iterable) and not isinstance(candidates, str) else []
+    )
+    if not (candidates and all(isinstance(each, str | Path) for each in candidates)):
         raise InputError("The candidates must be a list of one or more paths of pictures or clips.")
+    if missing := [str(each) for each in candidates if not Path(each).is_file()]:
+        raise InputError(
+            f"There is no file for the candidates {listing(missing)}. Paths are relative to the working folder, "
+            "so put trials.path.parent before those of a table."
+        )
     times = frame_times(self.layout.frames / self.settings.fps, self.settings.fps)
     clips = Clips.of_files(candidates, times, self.settings.size)
     return _scores_of(self, trials, signals, clips)[:, clips.of_trial]
@@ -257,12 +277,23 @@ def _imagery_baselines(self: "Model", trials: Trials, signals: Tensor) -> dict[s
     if (imagery := self.imagery) is not None:
         numbers = in_batches(lambda batch: imagery.single_conditions(batch).argmax(-1).T, signals)
     elif self.layout.imagery and self.labeller:
-        wide = wide_of(self, trials)
-        numbers = self.labeller.single_conditions(signals, wide, trials.table.subject.tolist()).argmax(-1).T
+        single = _to_label(self, trials, signals, recorded=True)
+        numbers = self.labeller.single_conditions(*single, trials.table.subject.tolist()).argmax(-1).T
     else:
         return {}
     seen_only, imagined_only = np.array(self.classes)[numbers.numpy()].T.tolist()
     return {"seen trials only": seen_only, "imagined trials only": imagined_only}
+
+
+def _same_as_fitted(model: "Model", signals: Tensor) -> np.ndarray:
+    "Which signals equal a training trial's, other than by chance, as flat ones and a few spike counts can."
+    same, rows = pd.Index(trial_digests(signals)).isin(model.fitted_trials), signals.flatten(1)
+    if not same.any():
+        return same
+    values = pd.DataFrame(rows[:, :: math.ceil(rows.shape[1] / 256)].numpy())
+    shared = (values.rank(method="max") - values.rank(method="min") + 1) / len(values)
+    bits = -np.log2(shared.to_numpy()).sum(1)  # Of surprise, at another trial with all these values.
+    return same & (bits > 40) & (rows.amax(1) > rows.amin(1)).numpy()
 
 
 def reconstruct(
@@ -272,12 +303,13 @@ def reconstruct(
 ) -> Videos:
     "A video for each of `trials`, from its recording alone."
     signals = self.signals(trials)
-    known = trials.among(self.fitted_trials) | pd.Index(trial_digests(signals)).isin(self.fitted_trials)
+    known = trials.among(self.fitted_trials) | _same_as_fitted(self, signals)
     videos = replace(
         self.render(_predict(self, trials, signals, recorded=True), generate),
         trained_on=int(known.sum()),
         imagery_baselines=_imagery_baselines(self, trials, signals),
-        identify=partial(_scores_of, self, trials, signals) if self.layout.frames else None,
+        # A copy, because this model may be fitted again before the videos are scored.
+        identify=partial(_scores_of, copy(self), trials, signals) if self.layout.frames else None,
     )
     parts_of(self).cpu()  # A baseline or another fold may need the device next.
     return videos

@@ -81,6 +81,9 @@ def test_a_new_subject_borrows_from_the_others():
     alone = mindcine.MindCine("light").fit(new.train)
     assert accuracy(model.adapt(new.train), new.test) > accuracy(alone, new.test) + 0.1
 
+    other = loaded((volts[:48], table[:48].assign(label=table.label + "2", group=np.arange(48) // 8)))
+    assert model.adapt(other.train).classes == ["a2", "b2", "c2"] and model.classes == ["a", "b", "c"]
+
 
 def test_a_new_subject_may_be_recorded_too_slowly_for_the_high_bands(tmp_path):
     model = mindcine.MindCine("light").fit(loaded(recorded(90, 0.3)).train)

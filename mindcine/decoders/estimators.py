@@ -97,6 +97,12 @@ class EstimatorDecoder(Decoder):
             )
             for subject, part in enumerate(parts):
                 rows = usable & (goals["subject"] == subject)
+                if name == "label" and len(goal[rows].unique()) < 2:
+                    raise InputError(
+                        f"The decoder {self.settings.decoder} fits a classifier to each subject, and the training "
+                        f"trials of subject {self.layout.subjects[subject]} have under two labels. "
+                        "Label more of them, or leave that subject out."
+                    )
                 part.estimator.fit(part.rows(signals[rows]), goal[rows].numpy())
         for name in set(self.targets) - set(self.fitted):
             setattr(self.by_class, name, class_means(goals[name], goals["label"], self.layout.classes))

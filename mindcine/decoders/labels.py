@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Way', 'PatternClassifier', 'RidgeClassifier', 'labeller_for', 'z_scores', 'stacking_weights', 'class_log_prior',
-           'Loan', 'Ensemble', 'Rows', 'Labeller']
+           'weights_and_offsets', 'Loan', 'Ensemble', 'Rows', 'Labeller']
 
 # %% ../../nbs/decoders/05_labels.ipynb #500ffd70
 import math
@@ -133,6 +133,27 @@ def class_log_prior(labels: Tensor, classes: int) -> Tensor:
     real = (1 - by_chance / ((counts - even).square().sum() / even)).clamp(min=0)
     return (even + real * (counts - even) + 0.5).log().log_softmax(0)
 
+# %% ../../nbs/decoders/05_labels.ipynb #634b5236
+def weights_and_offsets(scores: Tensor, labels: Tensor, log_prior: Tensor) -> tuple[Tensor, Tensor]:
+    "As `stacking_weights`, with an offset for each class."
+    centre, count = scores.mean(1), len(scores)
+    scores = scores - centre[:, None]
+    # Scores that never change must not have their rounding errors magnified.
+    spread = scores.var(-1, correction=0).mean(1).sqrt().clamp(min=1e-4 * centre.abs().amax(1) + 1e-8)
+
+    @torch.enable_grad()
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        logs, offsets = (free := torch.tensor(values, requires_grad=True)).float().tensor_split([count])
+        logits = log_prior + offsets + torch.tensordot(logs.exp() / spread, scores, 1)
+        total = F.cross_entropy(logits, labels, reduction="sum") + (logs.exp() - logs).sum()
+        total = total + (offsets / 3).square().sum() / 2
+        return total.item(), torch.autograd.grad(total, free)[0].numpy()
+
+    start = np.r_[[-1.0] * count, np.zeros(len(log_prior))]
+    found = torch.tensor(minimize(loss, start, jac=True, bounds=[(-12, 5)] * len(start), tol=1e-6).x).float()
+    weights = found[:count].exp() / spread
+    return weights, found[count:] - weights @ centre
+
 # %% ../../nbs/decoders/05_labels.ipynb #68dd1036
 @dataclass(frozen=True)
 class Loan:
@@ -140,6 +161,17 @@ class Loan:
     usual: Tensor  # (classes,), the lender's mean scores on its own trials.
 
 
+def _weigh(scores: Tensor, labels: Tensor, log_prior: Tensor, used: Tensor) -> tuple[Tensor, Tensor]:
+    "A weight for each classifier that is `used`, and an offset for each class."
+    weights, offsets = torch.zeros(len(used)), torch.zeros(len(log_prior))
+    used = used if used.any() else torch.arange(len(used)) == 0
+    if len(labels) and log_prior.diff().any():
+        weights[used], offsets = weights_and_offsets(scores[used], labels, log_prior)
+    else:  # With no held-out trial to judge by, a classifier may break ties, and claim no more.
+        weights[used] = stacking_weights(scores[used], labels, log_prior) if len(labels) else 1e-3
+    return weights, offsets
+
+# %% ../../nbs/decoders/05_labels.ipynb #1a286aef
 class Ensemble(Fitted):
     weights: Tensor  # One for each classifier, and a last one for the borrowed scores.
     own_weights: Tensor  # The same, had nothing been borrowed.
@@ -157,18 +189,13 @@ class Ensemble(Fitted):
         for name in ("log_prior", "mean", "shift"):
             self.register_buffer(name, torch.zeros(classes))
 
-    def _weigh(self, scores: Tensor, labels: Tensor, used: Tensor) -> Tensor:
-        weights, used = torch.zeros(len(used)), used if used.any() else torch.arange(len(used)) == 0
-        # With no held-out trial to judge by, a classifier may break ties, and claim no more.
-        weights[used] = stacking_weights(scores[used], labels, self.log_prior) if len(labels) else 1e-3
-        return weights
-
-    def _check_high_bands(self, scores: Tensor, labels: Tensor) -> None:
+    def _check_high_bands(self, scores: Tensor, labels: Tensor, prior: Tensor) -> None:
         high = torch.tensor([part.reach > MUSCLE for part in self.classifiers] + [False])
         if self.weights[high].any():
-            without = self._weigh(scores, labels, (self.weights > 0) & ~high)
-            logits = self.log_prior + torch.tensordot(torch.stack([self.weights, without]), scores, 1)
-            gains = (logits.log_softmax(-1) - self.log_prior)[:, torch.arange(len(labels)), labels].mean(1)
+            without, offsets = _weigh(scores, labels, prior, (self.weights > 0) & ~high)
+            logits = prior + torch.tensordot(torch.stack([self.weights, without]), scores, 1)
+            logits[1] += offsets
+            gains = (logits.log_softmax(-1) - prior)[:, torch.arange(len(labels)), labels].mean(1)
             if gains[1] < 0.75 * gains[0]:
                 self.accuracy = (logits.argmax(-1) == labels).float().mean(1)
 
@@ -181,16 +208,24 @@ class Ensemble(Fitted):
         scores = torch.stack([*own, loan.scores[rows] - self.shift if loan else torch.zeros_like(own[0])])
         # A class that a fold never met says nothing about how far to trust a classifier.
         met = torch.cat([torch.isin(labels[held], labels[fit]) for fit, held in folds])
-        judged, answers, used = scores[:, met], labels[rows][met], torch.zeros(len(scores), dtype=torch.bool)
+        answers, used = labels[rows][met], torch.zeros(len(scores), dtype=torch.bool)
         if len(answers) > 1:
-            used[:-1] = z_scores(judged[:-1], answers) > torch.tensor(
-                [part.least_z for part in self.classifiers]
-            )
-        self.log_prior = class_log_prior(labels, self.classes)
-        self.own_weights = self._weigh(judged, answers, used)
-        used[-1] = loan is not None
-        self.weights = self._weigh(judged, answers, used) if loan else self.own_weights.clone()
-        self._check_high_bands(judged, answers)
+            least = torch.tensor([part.least_z for part in self.classifiers])
+            used[:-1] = z_scores(scores[:-1, met], answers) > least
+        self.log_prior = prior = class_log_prior(labels, self.classes)
+        if prior.diff().any():  # A class is no rarer for having few trials that can be judged.
+            judged, shown = (each.bincount(minlength=self.classes) + 0.5 for each in (answers, labels))
+            prior = (prior + (judged / shown).log()).log_softmax(0)
+        self.own_weights, offsets = _weigh(scores[:, met], answers, prior, used)
+        first, self.weights = int(self.own_weights.nonzero()[0]), self.own_weights.clone()
+        self.classifiers[first].offset(by := offsets / self.own_weights[first])
+        scores[first] += by
+        if loan:
+            used[-1] = True
+            self.weights, offsets = _weigh(scores[:, met], answers, prior, used)
+            self.shift = self.shift - offsets / self.weights[-1]
+            scores[-1] = loan.scores[rows] - self.shift
+        self._check_high_bands(scores[:, met], answers, prior)
         held_out = torch.tensordot(self.weights, scores, 1)
         self.mean = held_out.mean(0)
         return held_out
@@ -296,6 +331,8 @@ def _notes(self: "Labeller") -> dict[str, str]:
     for whose, ensemble in {**seen, **imagined}.items():
         lender = "the decoder of seen trials" if whose in imagined else "what subjects share"
         titles = [part.title for part in ensemble.used()] + [lender] * bool(ensemble.weights[-1])
+        if not (ensemble.used() or self.shared or whose in imagined):
+            titles = ["nothing, since too few of their training trials have one"]
         sources.append(f"The labels{whose} are read from {', '.join(titles)}.")
         if len(ensemble.accuracy):
             warnings.append(
@@ -364,14 +401,22 @@ class Labeller(nn.Module):
             scores = total.index_add(0, torch.tensor(repeat_of), scores)
         return (scores + ensemble.log_prior.cpu()).softmax(1)
 
-    def single_conditions(self, signals: Tensor, wide: Tensor | None, subjects: Sequence[str]) -> Tensor:
+    def single_conditions(
+        self, signals: Tensor, wide: Tensor | None, repeat_of: np.ndarray, subjects: Sequence[str]
+    ) -> Tensor:
         "`(2, trials, classes)`: what seen trials alone would give, and imagined trials alone."
-        total, known = torch.zeros(2, len(signals), self.layout.classes), self.layout.subjects
+        total, known = torch.zeros(2, len(subjects), self.layout.classes), self.layout.subjects
         ways: tuple[Way, Way] = ("seen", "imagined trials only")
         for subject, name in enumerate(known):
             if len(rows := np.flatnonzero(np.equal(subjects, name) | ~np.isin(subjects, known))):
-                own = signals[rows], None if wide is None else wide[rows]
-                total[:, rows] += torch.stack([self.probabilities(*own, subject, way) for way in ways])
+                some = np.flatnonzero(np.isin(repeat_of, rows))
+                own, places = (
+                    (signals[some], None if wide is None else wide[some]),
+                    rows.searchsorted(repeat_of[some]),
+                )
+                total[:, rows] += torch.stack(
+                    [self.probabilities(*own, subject, way, places) for way in ways]
+                )
         return total
 
     def labelled(self, prediction: Prediction, classes: Tensor, way: Way, bases: TargetBases) -> Prediction:

@@ -151,6 +151,11 @@ class Classifier(nn.Module, ABC):
         "Whether `x` holds what it needs."
         return True
 
+    def offset(self, by: Tensor) -> None:
+        "From now on, add `by` to the score of each class."
+        last: Any = next(part for part in self.modules() if hasattr(part, "intercept"))
+        last.intercept = last.intercept + by
+
 
 class FeatureDiscriminant(Classifier, Fitted):
     "Shrinkage LDA on `features` of the cosines in `span`."
