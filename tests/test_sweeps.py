@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 import mindcine
 from mindcine.core.settings import OWN_SETTINGS
 from mindcine.decoders.ridge import RidgeDecoder
+from mindcine.metrics.scores import OWN, OwnScore
 from mindcine.parts import DECODERS
 
 FORMULA, ESCAPE = r"=1+1 <img src=x onerror=alert(1)> \input{x} $(touch made) | 5%", "../../outside"
@@ -46,6 +47,7 @@ def test_a_failed_job_is_listed_and_marked_and_the_rest_finish(swept):
     failed = results[results.status == "failed"]
     assert failed.subject.tolist() == ["3", "3"] and failed.cause.str.contains("3-simulated2_raw.fif").all()
     assert "Failed: [Full, subject 3, seed 0]" in result.stdout and "3-simulated2_raw.fif" in result.stdout
+    assert {"decoded", "confound"} <= set(results) and "Not decoded" in result.stdout
     assert all("(2 of 3)" in (out / name).read_text() for name in ("tables.md", "tables.tex", "report.html"))
 
     summary = pd.read_csv(out / "summary.csv").set_index(["row", "score"])
@@ -96,6 +98,7 @@ def test_a_folder_of_other_runs_is_refused(swept, invoke):
     assert "epochs = 2 instead of 3" in sweep(status=2, epochs=3).stderr
     assert "not in this plan" in sweep(status=2, rows="Full").stderr
     assert "Unknown setting 'cluster'" in sweep(status=2, cluster="slurm").stderr
+    assert "without --cluster slurm" in sweep(status=2, partition="gpu").stderr
     study = out.with_name("study")
     assert "not an empty folder" in invoke("sweep", "table1", study, "--out", study, status=2).stderr
 
@@ -113,11 +116,12 @@ def test_a_job_is_sent_the_user_s_own_part_and_can_cross_validate(small_study, t
 
     monkeypatch.setitem(DECODERS["eeg"], "mine", Constant)
     monkeypatch.setitem(OWN_SETTINGS, "gain", 1.0)
+    monkeypatch.setitem(OWN, "mine", OwnScore(lambda made, true: float(made.shape == true.shape), "Alike"))
     (tmp_path / "plan.ini").write_text("decoder = mine\ngain = 0\nfolds = all")
     result = mindcine.sweep(
         tmp_path / "plan.ini", small_study, tmp_path / "out", preset="light", size="8x8", generator="none"
     )
-    assert not result.failures
+    assert not result.failures and "| mine |" in (tmp_path / "out/tables.md").read_text()
     (frames,) = map(np.load, tmp_path.glob("out/runs/*/reconstructions.npy"))
     assert len(frames) == 18 and len(np.unique(frames, axis=0)) == 3  # Each fold's mean.
 

@@ -29,7 +29,7 @@ from mindcine.report.score_plots import (
     plot_scores,
     plot_subjects,
 )
-from .when_where import OverTime, Split, over_time, voxel_map
+from .when_where import OverTime, Split, earlier_highpass, over_time, voxel_map
 
 # %% ../../nbs/report/07_figures.ipynb #3ff96c99
 class Panel(NamedTuple):
@@ -80,8 +80,15 @@ def add_gallery(figures: Figures, trials: Mapping[int, Mapping[str, np.ndarray]]
 
 
 def add_curves(figures: Figures, curves: Mapping[str, History], whose: str) -> None:
-    about = "A dot marks the chosen epoch. That network was then fitted again, for as long, to all training trials."
-    figures.add("learning_curves", f"Learning curves{whose}", plot_curves(curves), about)
+    searched = [bool(history.held_out) for history in curves.values()]
+    about = (
+        "A dot marks the epoch with the least held-out loss. Unless that is epoch 0, or the network added nothing "
+        "to the linear path, it was then trained again, for as long, on all training trials. "
+    ) * any(searched)
+    about += "A network with no held-out curve was trained once, for a set number of epochs." * (
+        not all(searched)
+    )
+    figures.add("learning_curves", f"Learning curves{whose}", plot_curves(curves), about.strip())
 
 
 def add_embeddings(
@@ -102,15 +109,24 @@ def add_embeddings(
     )
 
 # %% ../../nbs/report/07_figures.ipynb #beb425b8
-def _found_in_words(found: OverTime) -> str:
+def _found_in_words(found: OverTime, earlier: float) -> str:
     above = 1000 * found.times[found.mean.above]
     text = "It never leaves the band, though a decoder of the whole trial can find more."
     if len(above):
         peak = 1000 * found.times[np.where(found.mean.above, found.mean.r, -1).argmax()]
         text = f"It is first above the band at {above[0]:.0f} ms, and highest at {peak:.0f} ms. "
         text += "A high-pass filter can make it last longer than the response."
+    if len(above) and earlier:
+        text += (
+            f" The files were high-passed at {earlier:.3g} Hz before they were read. If that filter had zero phase, "
+            "as most in software do, the curve can begin before the response does."
+        )
     if (above < 0).any():
-        text += " It begins before the onset, so a cue, or what came before, tells of what follows."
+        smear = "that filter" if earlier else "an earlier filter"
+        text += (
+            f" It begins before the onset, so either {smear} smeared the response backwards, or a cue, "
+            "or what came before, tells of what follows."
+        )
     return text + " The trials hold no time before the stimulus, so there is no baseline." * bool(
         found.times[0] >= 0
     )
@@ -120,8 +136,8 @@ def add_over_time(figures: Figures, splits: Sequence[Split], window: Window, set
     found = over_time(splits, window, settings)
     about = (
         f"A linear decoder of the {found.target} at each moment, scored on {found.trials:,} test trials. With no signal, "
-        f"a curve stays under the top of its grey band in {1 - LEVEL:.0%} of studies. {_found_in_words(found)}"
-    )
+        f"a curve stays under the top of its grey band in {1 - LEVEL:.0%} of studies. "
+    ) + _found_in_words(found, earlier_highpass(splits))
     figures.add("time_course", "When the signal can be read", plot_time_course(found), about)
     about = (
         "Activation patterns of those decoders (Haufe et al. 2014), relative to the largest. Unlike weights, they can be "

@@ -7,16 +7,21 @@ __all__ = ['REFERENCES', 'methods_text']
 
 # %% ../../nbs/report/08_methods.ipynb #ee57b5a2
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
 
-from ..core.prediction import Layout
+import mne
+
+from ..core.prediction import Layout, Window
 from ..core.settings import Settings
 from ..data.trials import Trials
 from ..metrics.scores import Scores
 from ..metrics.verdict import LEVEL
-from .when_where import Split
-from .words import against_ridge
+from ..recordings.channels import Recording
+from ..recordings.filters import _frequencies
+from .when_where import Split, earlier_highpass
+from .words import against_ridge, folds_by_choice
 
 # %% ../../nbs/report/08_methods.ipynb #59164ee0
 REFERENCES = {
@@ -46,43 +51,83 @@ def _in_turn(steps: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(steps[:-1]), *steps[-1:]]))
 
 
-def _data(splits: Sequence[Split], settings: Settings) -> list[str]:
+def _data(splits: Sequence[Split], settings: Settings, adapted: bool) -> list[str]:
     test = splits[0].test
     subjects, tested = test.whole_table.subject.nunique(), sum(len(split.test) for split in splits)
     fitted = _span([len(split.training) for split in splits])
+    made = "An earlier model was adapted" if adapted else "The model was fitted"
     groups = _span([split.test.table.group.nunique() for split in splits])
     return [
         f"We analysed {len(test.whole_table):,} trials of {'simulated ' * settings.simulated}{test.kind.title} from "
         f"{subjects} subject{'s' * (subjects > 1)} with mindcine {version('mindcine')} "
         f"(preset {settings.preset}, seed {settings.seed}).",
-        f"The model was fitted on {fitted} trials and tested on {tested:,} others."
+        f"{made} on {fitted} trials and tested on {tested:,} others."
         if len(splits) == 1
         else f"We cross-validated in {len(splits)} folds, each of which held out {groups} group{'s' * (groups != '1')} of "
         f"trials and was fitted on {fitted} trials. The {tested:,} test trials were pooled.",
         "Each test trial was the mean of the repeats of one stimulus." * test.averaged,
     ]
 
+# %% ../../nbs/report/08_methods.ipynb #6a21067c
+def _hertz(frequencies: Sequence[float]) -> str:
+    return f"{_in_turn([f'{each:g}' for each in frequencies])} Hz"
 
-def _sensors(layouts: Sequence[Layout], settings: Settings) -> list[str]:
+
+def _steps(name: str, recording: Recording, window: Window, settings: Settings) -> str:
+    "What `cleaner` does to one recording."
+    rate, ready = recording.info["sfreq"], isinstance(recording, mne.BaseEpochs)
+    with mne.use_log_level("error"):
+        notch, highpass, lowpass = _frequencies(name, rate, settings)
+    projected = []
+    if ready and window.projects:
+        if highpass and recording.info["highpass"] >= highpass:
+            highpass = None
+        if highpass and len(recording.times) < len(
+            mne.filter.create_filter(None, rate, highpass, None, verbose="error")
+        ):
+            projected, highpass = [f"below {highpass:g} Hz"], None
+        if notch and len(recording.times) < 6.6 * rate:
+            projected, notch = [*projected, f"at {_hertz(notch)}"], []
+    filters = [f"notch-filtered at {_hertz(notch)}"] * bool(notch)
+    filters += [
+        f"{kind}-pass filtered at {edge:g} Hz"
+        for kind, edge in (("high", highpass), ("low", lowpass))
+        if edge
+    ]
+    steps = [
+        settings.reference
+        and f"referenced to {', '.join(settings.reference).replace('average', 'their average')}",
+        projected and f"cleared of waves {' and '.join(projected)} by projection within each trial",
+        filters and f"{_in_turn(filters)} in MNE-Python (Gramfort et al. 2013)",
+        settings.baseline and "corrected for a baseline from {:g} to {:g} s".format(*settings.baseline),
+    ]
+    return ", then ".join(step for step in steps if step and isinstance(step, str))
+
+
+def _sensors(splits: Sequence[Split], layouts: Sequence[Layout], settings: Settings) -> list[str]:
     windows = [layout.window for layout in layouts]
     channels = _span([len(window.channels) for window in windows])
     if windows[0].band_power:
         return [f"The decoder saw the differential entropy of {channels} channels, as supplied."]
-    steps = [
-        settings.reference
-        and f"referenced to {', '.join(settings.reference).replace('average', 'their average')}",
-        settings.notch and f"notch-filtered at {', '.join(f'{hz:g}' for hz in settings.notch)} Hz",
-        settings.highpass and f"high-pass filtered at {settings.highpass:g} Hz",
-        settings.lowpass
-        and settings.lowpass <= windows[0].bandwidth
-        and f"low-pass filtered at {settings.lowpass:g} Hz",
-        settings.baseline and "corrected for a baseline from {:g} to {:g} s".format(*settings.baseline),
-    ]
+    sides = splits[0].training, splits[0].test
+    recordings = {name: recording for side in sides for name, recording, _ in side.by_recording()}
+    done = Counter(_steps(name, recording, windows[0], settings) for name, recording in recordings.items())
+    continuous = not all(isinstance(recording, mne.BaseEpochs) for recording in recordings.values())
+    earlier = earlier_highpass(splits)
     spans = sorted({(-own.lead / own.rate + 0.0, (own.samples - own.lead) / own.rate) for own in windows})
     seconds = " or ".join(f"{start:.3g} to {end:.3g} s" for start, end in spans)
-    done = [step for step in steps if isinstance(step, str)]
     return [
-        f"Signals were {_in_turn(done)} in MNE-Python (Gramfort et al. 2013)." * bool(done),
+        f"The files record an earlier high-pass, at up to {earlier:.3g} Hz." * bool(earlier),
+        "Any jolt in a continuous recording was first bridged by a straight line."
+        * (settings.artefacts and continuous),
+        *(
+            f"{'Signals' if len(done) == 1 else f'In {count} of {len(recordings)} recordings, signals'} were {steps}."
+            for steps, count in done.items()
+            if steps
+        ),
+        "Each channel was clipped to a limit that was set on the training trials, and any of those with large "
+        "artefacts could be left out of fitting. No test trial was left out for that."
+        * bool(windows[0].limits),
         f"The decoder saw {channels} channels at {windows[0].rate:g} Hz, from {seconds} after the stimulus's onset.",
     ]
 
@@ -121,6 +166,21 @@ def _model(layout: Layout, settings: Settings, models: Mapping[str, str]) -> lis
     ]
 
 
+def _generators(layouts: Sequence[Layout], settings: Settings) -> list[str]:
+    used = [str(layout.chosen.get("generator", settings.generator)) for layout in layouts]
+    if not layouts[0].frames or settings.generator == "none":
+        return []
+    sentences = ["The generator was chosen in fitting, as described below."] * (settings.generator == "auto")
+    for name, folds in folds_by_choice(used).items():
+        where = f" in {folds}" * bool(folds)
+        sentences.append(
+            f"No generator was used{where}, so the videos are the decoder's own."
+            if name == "none"
+            else f"The generator '{name}' drew the videos{where}, and had no part in the verdict."
+        )
+    return sentences
+
+
 def _statistics(scores: Scores, figures: Collection[str], folds: int) -> list[str]:
     return [
         "Scores were tested, one-sided, against permutations of the test trials that respect the "
@@ -131,8 +191,9 @@ def _statistics(scores: Scores, figures: Collection[str], folds: int) -> list[st
         * ("ridge" in scores.differences),
         (
             "For the time course, a ridge decoder with a fixed penalty was fitted for each subject and time bin to "
-            "signals with no zero-phase high-pass. Its band is from the maximum over time in 999 permutations "
-            "(Nichols and Holmes 2002), and its weights were turned into activation patterns (Haufe et al. 2014)."
+            "signals to which we applied no zero-phase high-pass. Its band is from the maximum over time in "
+            "999 permutations (Nichols and Holmes 2002), and its weights were turned into "
+            "activation patterns (Haufe et al. 2014)."
         )
         * ("time_course" in figures),
         "For the map, each response was predicted by ridge regression, and scored by its correlation over test trials."
@@ -156,19 +217,23 @@ def methods_text(
 ) -> str:
     "The text of `methods.md`, for folds whose models have `layouts`."
     test = splits[0].test
-    cleaning = _sensors(layouts, settings) if test.kind.over_time else _voxels(test, layouts[0], settings)
-    sentences = [*_data(splits, settings), *cleaning, *_model(layouts[0], settings, models)]
+    adapted = "Adapted" in chosen
+    cleaning = (
+        _sensors(splits, layouts, settings) if test.kind.over_time else _voxels(test, layouts[0], settings)
+    )
+    sentences = [*_data(splits, settings, adapted), *cleaning, *_model(layouts[0], settings, models)]
+    if adapted:
+        sentences += [
+            "The networks that subjects share, and any codec and generator, were those of the earlier model, which "
+            "was trained on other trials. Only the parts that belong to a subject were fitted here."
+        ]
     if wide:
         sentences += [
             f"Band power was taken without that low-pass, up to {layouts[0].window.wide_bandwidth:g} Hz."
         ]
     if any("ERP covariances" in sentence for sentence in chosen.get("Labels", ())):
         sentences += ["Covariance matrices were classified in their tangent space (Barachant et al. 2012)."]
-    if layouts[0].frames and settings.generator != "none":
-        generator = f"The generator '{settings.generator}'"
-        if settings.generator == "auto":
-            generator = "A generator that was chosen on held-out training trials"
-        sentences += [f"{generator} then drew the videos, and had no part in the verdict."]
+    sentences += _generators(layouts, settings)
     parts = ["# Methods", _paragraph(sentences + _statistics(scores, figures, len(splits)))]
     if chosen:
         lines = (

@@ -102,8 +102,10 @@ Reload it when the run has ended.</p>
 <p>{{ "%.0f" % (100 * scores.checks.test_stimuli_in_training) }}% of the test trials show a stimulus that also occurs in
 training. For those, recalling a training clip is enough to score well.</p>{% endif %}
 {% if "imagined_label_accuracy" in scores.scores %}
-<p id="imagery">An imagined trial is matched to the prototype of a class. Its video shows that category, and not the
-picture in the person's mind. If a cue word stayed on the screen, it was seen, and can itself be decoded.</p>{% endif %}
+<p id="imagery">{% if "seen trials only" not in scores.baselines %}This model has no decoder of imagery, so imagined
+trials were decoded as if they were seen.{% else %}An imagined trial is matched to the prototype of a class.
+{% if frames %}Its video shows that category, and not the picture in the person's mind.{% endif %}{% endif %}
+If a cue word stayed on the screen, it was seen, and can itself be decoded.</p>{% endif %}
 
 {% if scores.subjects | length > 1 %}<h2>Subjects</h2><div class="scroll"><table id="subjects">
 <tr><th>Subject<th>Verdict<th>p<th>Main score<th>Chance<th>Ridge<th>Trials</tr>

@@ -31,11 +31,12 @@ from ..core.progress import log
 from ..core.settings import CLUSTER_SETTINGS, OWN_SETTINGS, Settings, resolve_settings
 from ..core.store import cache_key
 from ..datasets.studies import study_settings, subjects_of
+from ..metrics.scores import OWN
 from ..parts import REGISTRIES, own_parts
 from ..runs.folder import RECORD, WORK, read_record
 from ..runs.run import run
-from .plans import Plan, Values, require_few_jobs
-from ..unused import idle_settings
+from .plans import Plan, Values, in_row, require_few_jobs
+from ..unused import idle_settings, refuse_idle
 
 # %% ../../nbs/sweeps/01_jobs.ipynb #044eda0e
 def safe_name(text: str) -> str:
@@ -80,13 +81,15 @@ class Job:
 
 # %% ../../nbs/sweeps/01_jobs.ipynb #d7960c93
 def pack_own_parts(settings: Settings) -> str:
-    "The users' own parts that `settings` name, their own settings, and where their modules are found."
-    if not (parts := own_parts(settings)) and not OWN_SETTINGS:
+    "The users' own parts that `settings` name, their own settings and scores, and where their modules are found."
+    if not (parts := own_parts(settings)) and not OWN_SETTINGS and not OWN:
         return ""
     try:
-        return json.dumps([sys.path, base64.b64encode(cloudpickle.dumps((parts, OWN_SETTINGS))).decode()])
+        return json.dumps(
+            [sys.path, base64.b64encode(cloudpickle.dumps((parts, OWN_SETTINGS, OWN))).decode()]
+        )
     except (TypeError, pickle.PicklingError) as error:
-        names = listing(name for _, name in parts)
+        names = listing([*(name for _, name in parts), *OWN])
         raise InputError(
             f"{names} cannot be sent to a sweep's jobs ({error}). Define it in a module."
         ) from None
@@ -95,8 +98,9 @@ def pack_own_parts(settings: Settings) -> str:
 def _unpack_own_parts(packed: str) -> None:
     paths, pickled = json.loads(packed)
     sys.path += [path for path in paths if path not in sys.path]
-    parts, own_settings = pickle.loads(base64.b64decode(pickled))
+    parts, own_settings, own_scores = pickle.loads(base64.b64decode(pickled))
     OWN_SETTINGS.update(own_settings)
+    OWN.update(own_scores)
     for (kind, name), entry in parts.items():
         REGISTRIES[kind][name] = entry
 
@@ -127,21 +131,17 @@ def _row_settings(plan: Plan, study: Path) -> dict[str, tuple[Values, Settings]]
     )
     resolved, idle = {}, {}
     for row, values in plan.rows.items():
-        try:
+        with in_row(row):
             resolved[row] = resolve_settings(own, common, values)
             idle[row] = idle_settings(resolved[row])
-        except InputError as error:
-            raise InputError(f"In the row '{row}': {error}") from None
     # A common setting that no row uses stays, and is refused as in any run.
-    used = {key for key in common if any(key not in idle[row] for row in plan.rows)}
-    keys = {
-        row: [*(key for key in common if key not in used & idle[row].keys()), *plan.rows[row]]
-        for row in plan.rows
-    }
-    return {
-        row: ({key: settings.as_text()[key] for key in keys[row]}, settings)
-        for row, settings in resolved.items()
-    }
+    used, found = {key for key in common if any(key not in idle[row] for row in plan.rows)}, {}
+    for row, settings in resolved.items():
+        keys = [*(key for key in common if key not in used & idle[row].keys()), *plan.rows[row]]
+        found[row] = (given := {key: settings.as_text()[key] for key in keys}), settings
+        with in_row(row):  # A run may let the study's own settings pass, so it judges those itself.
+            refuse_idle({key: given[key] for key in given if key not in own}, settings, idle[row])
+    return found
 
 
 def jobs_of(plan: Plan, study: Path, out: Path) -> list[Job]:

@@ -14,11 +14,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..core.errors import listing
-from ..metrics.scores import PUBLISHED, SOUND, Scores
+from ..metrics.scores import PUBLISHED, Scores
 from ..report.page import render_page
 from .jobs import Job
 from .plans import TABLES, Plan, described
-from .results import Table, make_tables
+from .results import VERDICTS, Table, confound_notes, make_tables, verdict_table
 
 # %% ../../nbs/sweeps/04_page.ipynb #d506e6c7
 def plot_rows(results: pd.DataFrame, summary: pd.DataFrame, scores: Sequence[str]) -> Figure:
@@ -37,7 +37,7 @@ def plot_rows(results: pd.DataFrame, summary: pd.DataFrame, scores: Sequence[str
         axis.hlines(heights, cells.low, cells.high, color="#1f4e85")
         axis.plot(cells["mean"], heights, "o", color="#1f4e85", markersize=4, label="mean and 95% interval")
         axis.plot(cells.null, heights, "|", color="#b3261e", markersize=10, label="null")
-        axis.set_title(score, fontsize=9)
+        axis.set_title(score, fontsize=9, parse_math=False)
         axis.tick_params(labelsize=8)
         axis.xaxis.get_offset_text().set_fontsize(7)
         axis.locator_params("x", nbins=3)
@@ -58,15 +58,19 @@ body { max-width: 76rem } .scroll td { border: 0; padding: .1rem .6rem } .scroll
 .detail { color: #566070; font-size: .78rem } .scroll .detail td:first-child { padding-left: 1.4rem }
 .published { background: #fff7e0; font-style: italic; font-size: .8rem } .missing { color: #b3261e }
 {% endblock %}{% block results %}
-<p id="verdict" class="{{ not failures }}">{{ finished | length }} of {{ total }} jobs finished.
+<div id="verdict" class="{{ false if failures else all_decoded or none }}">
+<p>{{ finished | length }} of {{ total }} jobs finished.
+{% for word, count in verdicts.items() if count %}{{ word }}: {{ count }}. {% endfor %}
 {% if failures %}The tables say where subjects are missing, and the causes are listed under them.{% endif %}</p>
+{% for note in confounds %}<p>{{ note }}</p>{% endfor %}</div>
 {% for note in notes %}<p class="{{ 'note' if loop.last }}">{{ note }}</p>{% endfor %}
 
 {% for table, figure in sections %}<h2>{{ table.title }}</h2>
 <div class="scroll"><table><tr><th>
 {% for score in table.scores %}<th title="{{ meanings[score] }}">{{ score }}{% endfor %}</tr>
 {% for line in table.lines %}<tr class="{{ line.kind }}"><td>{{ line.label }}
-{% for cell in line.cells %}<td class="{{ 'missing' if cell == 'missing' or ' of ' in cell }}">{{ cell }}{% endfor %}
+{% for cell in line.cells %}
+<td class="{{ 'missing' if cell == 'missing' or ('(' in cell and line.kind == 'row') }}">{{ cell }}{% endfor %}
 </tr>{% endfor %}</table></div>
 {% if figure %}<p><img alt="{{ table.title }}, by row" width="{{ (100 * figure.get_figwidth()) | int }}"
 src="{{ data_uri(png(figure)) }}"></p>{% endif %}{% endfor %}
@@ -76,7 +80,11 @@ src="{{ data_uri(png(figure)) }}"></p>{% endif %}{% endfor %}
 <ul class="note">{% for job in jobs %}<li>{{ job }}{% endfor %}</ul>{% endfor %}{% endif %}
 {% endblock %}{% block end %}
 <details><summary>Each run's report</summary><ul>
-{% for job in finished %}<li><a href="runs/{{ job.name }}/report.html">{{ job }}</a>{% endfor %}</ul></details>
+{% for job in finished %}<li><a href="runs/{{ job.name }}/report.html">{{ job }}</a>
+{% with scores = outcomes[job.name] %}<small>{{ scores.verdict.text.partition(":")[0] }}
+{%- if scores.verdict.confound %}, confounded by {{ scores.verdict.confound }}{% endif %}
+{%- if scores.warnings %}. Warnings: {{ scores.warnings | length }}{% endif %}</small>{% endwith %}
+{% endfor %}</ul></details>
 {% endblock %}"""
 
 # %% ../../nbs/sweeps/04_page.ipynb #c489bc69
@@ -100,13 +108,16 @@ class Sweep:
         return by_cause
 
     def tables(self) -> list[Table]:
-        return make_tables(self.summary, list(self.plan.rows), TABLES.get(self.plan.name))
+        "The scores, and then the verdicts."
+        scores = make_tables(self.summary, list(self.plan.rows), TABLES.get(self.plan.name))
+        return [*scores, verdict_table(self.results)]
 
     def __repr__(self) -> str:
-        parts = []
-        for table in self.tables()[:1]:
+        parts, (*scores, verdicts) = [], self.tables()
+        for table in (*scores[:1], verdicts):
             means = {line.label: line.cells for line in table.lines if line.kind != "detail"}
             parts.append(pd.DataFrame(means, index=table.scores).T.to_string())
+        parts += confound_notes(self.results)
         parts += [
             f"Failed: {listing(f'[{job}]' for job in jobs)}\n  {cause}"
             for cause, jobs in self.failures.items()
@@ -122,12 +133,16 @@ def _png(figure: Figure) -> bytes:
 def sweep_page(sweep: Sweep, title: str, notes: Sequence[str]) -> str:
     "The page's HTML."
     computed, sections = set(sweep.summary.score), []
-    for table in sweep.tables():
+    for table in (tables := sweep.tables()):
         scores = [score for score in table.scores if score in computed]
         drawn = scores and len(sweep.plan.rows) <= 100
         sections.append((table, plot_rows(sweep.results, sweep.summary, scores) if drawn else None))
     scored = {name: outcome for name, outcome in sweep.outcomes.items() if not isinstance(outcome, str)}
-    meanings = SOUND | PUBLISHED
+    meanings = VERDICTS | PUBLISHED
+    for own in scored.values():
+        for score, meaning in own.meanings().items():
+            meanings[score] = meaning + ". Lower is better" * (score in own.lower_is_better)
+    counts = zip(*(map(int, line.cells) for line in tables[-1].lines), strict=True)
     return render_page(
         _TEMPLATE,
         title=title,
@@ -136,6 +151,10 @@ def sweep_page(sweep: Sweep, title: str, notes: Sequence[str]) -> str:
         total=len(sweep.jobs),
         finished=[job for job in sweep.jobs if job.name in scored],
         failures=sweep.failures,
+        outcomes=scored,
+        verdicts=dict(zip(VERDICTS, map(sum, counts), strict=True)),
+        all_decoded=all(own.decoded and not own.verdict.confound for own in scored.values()),
+        confounds=confound_notes(sweep.results),
         left_out={score: why for scores in scored.values() for score, why in scores.left_out.items()},
         meanings=meanings,
         png=_png,
@@ -144,7 +163,7 @@ def sweep_page(sweep: Sweep, title: str, notes: Sequence[str]) -> str:
                 row: described(values) or "Nothing" for row, values in sweep.plan.rows.items()
             },
             "What each score means": {
-                score: meanings[score] for table, _ in sections for score in table.scores
+                score: meanings[score] for table in tables[:-1] for score in table.scores
             },
         },
     )

@@ -4,12 +4,13 @@
 
 # %% auto #0
 __all__ = ['MOST_JOBS', 'Values', 'TABLES', 'Axes', 'Plan', 'described', 'require_few_jobs', 'read_plan_file', 'check_plan_keys',
-           'make_plan', 'PaperTable', 'find_plan']
+           'in_row', 'make_plan', 'PaperTable', 'find_plan']
 
 # %% ../../nbs/sweeps/00_plans.ipynb #b2c9cb9f
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,9 +26,11 @@ from mindcine.core.settings import (
     Settings,
     pretraining_band,
     read_ini,
+    resolve_settings,
     validated,
 )
 from ..datasets.studies import find_dataset, study_settings
+from ..unused import idle_settings
 
 # %% ../../nbs/sweeps/00_plans.ipynb #debb52f3
 MOST_JOBS = 10_000
@@ -67,7 +70,7 @@ def read_plan_file(path: Path) -> tuple[Values, dict[str, Values]]:
     "What stands under `[plan]`, and under each row's heading."
     common, rows = Values(), dict[str, Values]()
     for heading, values in read_ini(path).items():
-        if heading.strip().lower() in ("", "plan", "default"):
+        if heading.strip().lower() in ("", "plan") or heading.strip() == "DEFAULT":
             common |= values
         else:
             rows[heading] = values
@@ -95,21 +98,74 @@ def check_plan_keys(values: Values, row: str | None = None) -> None:
                 raise InputError(f"{key} = {value} cannot vary by row. List subjects and seeds with commas.")
 
 
-def _expanded(name: str, values: Values) -> list[tuple[str, Values]]:
-    "A row for each combination of the values that are separated by |."
+@contextmanager
+def in_row(row: str) -> Iterator[None]:
+    "Name `row` in any refusal."
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the row '{row}': {error}") from None
+
+# %% ../../nbs/sweeps/00_plans.ipynb #b342c5e9
+def _without_replaced(common: Values, overrides: Values) -> Values:
+    "`seed` and `seeds` say the same thing, so an override of one replaces the other. Likewise for subjects."
+    common = dict(common)
+    for one, several in ("seed", "seeds"), ("subject", "subjects"):
+        if any(
+            all(values.get(key) not in (None, "") for key in (one, several)) for values in (common, overrides)
+        ):
+            raise InputError(f"Both {one} and {several} are given for the whole plan. Remove one.")
+        if one in overrides:
+            common.pop(several, None)
+        elif overrides.get(several) not in (None, ""):
+            common.pop(one, None)
+    return common
+
+
+def _combinations(values: Values) -> list[Values]:
+    "Each combination of the values that are separated by |."
     choices = {key: str(value).split("|") for key, value in values.items() if "|" in str(value)}
     require_few_jobs(math.prod(map(len, choices.values())))
-    rows = []
-    for combination in itertools.product(*choices.values()):
-        chosen = {key: value.strip() for key, value in zip(choices, combination, strict=True)}
-        labels = [name, *(f"{key} = {value or 'none'}" for key, value in chosen.items())]
-        rows.append(("; ".join(filter(None, labels)) or "Default", values | chosen))
-    return rows
+    return [
+        dict(zip(choices, map(str.strip, each), strict=True)) for each in itertools.product(*choices.values())
+    ]
 
 
-def make_plan(name: str, common: Values, rows: Mapping[str, Values], overrides: Values) -> Plan:
+def _row_name(heading: str, chosen: Values) -> str:
+    labels = [heading, *(f"{key} = {value or 'none'}" for key, value in chosen.items())]
+    return "; ".join(filter(None, labels)) or "Default"
+
+
+def _expanded(rows: Mapping[str, Values], varied: Values, *beneath: Values) -> dict[str, Values]:
+    "A row for each combination of its own values and of those `varied` for the whole plan that it uses."
+    grid: dict[str, tuple[str, Values]] = {}
+    for heading, values in rows.items():
+        check_plan_keys(values, heading)
+        for chosen in _combinations(varied | values):
+            if (row := _row_name(heading, chosen)) in grid:
+                raise InputError(f"The plan has the row '{row}' twice. Remove one.")
+            grid[row] = heading, chosen
+        require_few_jobs(len(grid))
+    idle = {row: set[str]() for row in grid}
+    for row, (heading, chosen) in grid.items():
+        if inherited := varied.keys() - rows[heading].keys():
+            with in_row(row):
+                idle[row] = (
+                    inherited & idle_settings(resolve_settings(*beneath, rows[heading] | chosen)).keys()
+                )
+    unused, expanded = set.intersection(*idle.values()), {}  # Those stay, to be refused.
+    for row, (heading, chosen) in grid.items():
+        kept = {key: value for key, value in chosen.items() if key not in idle[row] - unused}
+        expanded[_row_name(heading, kept)] = rows[heading] | kept
+    return expanded
+
+
+def make_plan(
+    name: str, common: Values, rows: Mapping[str, Values], overrides: Values, of_study: Values | None = None
+) -> Plan:
     "The plan that results from laying `overrides`, as `--set` gives them, over a file's contents."
-    common, rows = dict(common), {row: dict(values) for row, values in rows.items()} or {"": {}}
+    common = _without_replaced(common, overrides)
+    rows = {row: dict(values) for row, values in rows.items()} or {"": {}}
     for address, value in overrides.items():
         row, _, key = address.rpartition(".")
         if not row and all(key in values for values in rows.values()):
@@ -118,15 +174,8 @@ def make_plan(name: str, common: Values, rows: Mapping[str, Values], overrides: 
     check_plan_keys(common)
     axes = validated(Axes, {key: common.pop(key) for key in Axes.model_fields if key in common})
     varied = {key: common.pop(key) for key in list(common) if "|" in str(common[key])}
-
-    expanded: dict[str, Values] = {}
-    for heading in dict.fromkeys(_row_named(row, rows) for row in axes.rows or rows):
-        check_plan_keys(rows[heading], heading)
-        for row, values in _expanded(heading, varied | rows[heading]):
-            if row in expanded:
-                raise InputError(f"The plan has the row '{row}' twice. Remove one.")
-            expanded[row] = values
-        require_few_jobs(len(expanded))
+    headings = [_row_named(row, rows) for row in axes.rows or rows]
+    expanded = _expanded({heading: rows[heading] for heading in headings}, varied, of_study or {}, common)
     reference = _row_named(axes.compare_with, expanded) if axes.compare_with else next(iter(expanded))
     return Plan(name, common, expanded, axes, reference)
 
@@ -196,7 +245,9 @@ def find_plan(name: str | Path, study: Path, overrides: Values) -> Plan:
         own = study_settings(study)
         band = pretraining_band(own | overrides | rows.get("BIOT", {}))
         common = {key: value for key, value in band.items() if key not in own} | {"linear_path": "false"}
-        return make_plan(str(name), common, rows, overrides)
+        return make_plan(str(name), common, rows, overrides, own)
     if not Path(name).is_file():
         raise InputError(f"There is no plan file {name}. Give table1, table2 or the path of a plan.")
-    return make_plan(f"the plan {Path(name).name}", *read_plan_file(Path(name)), overrides)
+    return make_plan(
+        f"the plan {Path(name).name}", *read_plan_file(Path(name)), overrides, study_settings(study)
+    )

@@ -35,8 +35,9 @@ from ..runs.run import fetch_models_of_run, read_scores, splits_of
 from .jobs import Job, common_settings, jobs_of, run_locally
 from .page import Sweep, sweep_page
 from .plans import TABLES, Plan, described, find_plan
-from .results import as_latex, as_markdown, summarise_rows, tidy_results
+from .results import as_latex, as_markdown, confound_notes, summarise_rows, tidy_results
 from .slurm import queued_jobs, require_slurm, run_on_slurm
+from ..unused import refuse_idle
 
 # %% ../../nbs/sweeps/05_sweep.ipynb #8563d213
 _RECORD = "sweep.json"
@@ -123,15 +124,19 @@ def _write_results(plan: Plan, jobs: Sequence[Job], causes: dict[str, str], stud
     outcomes = {job.name: causes.get(job.name) or _outcome(job) for job in jobs}
     results = tidy_results(jobs, outcomes)
     found = Sweep(plan, jobs, outcomes, results, summarise_rows(results, plan.reference))
-    sources = [found.summary.assign(source="this sweep").astype({"subjects": "Int64", "planned": "Int64"})]
+    sources = [
+        found.summary.assign(source="this sweep").astype(
+            dict.fromkeys(["subjects", "planned", "confounded"], "Int64")
+        )
+    ]
     if paper := TABLES.get(plan.name):
         sources.append(paper.published().assign(source="published"))
-    notes = _notes(plan, jobs, study)
+    notes, warnings = _notes(plan, jobs, study), confound_notes(results)
     title = f"{find_dataset(study).folder.absolute().name}: {f'the rows of {paper.title}' if paper else plan.name}"
     write_text(out / "results.csv", spreadsheet_text(results))
     write_text(out / "summary.csv", spreadsheet_text(pd.concat(sources)))
-    write_text(out / "tables.md", as_markdown(found.tables(), notes))
-    write_text(out / "tables.tex", as_latex(found.tables(), notes))
+    write_text(out / "tables.md", as_markdown(found.tables(), warnings + notes))
+    write_text(out / "tables.tex", as_latex(found.tables(), warnings + notes))
     write_text(out / "report.html", sweep_page(found, title, notes))
     return found
 
@@ -186,6 +191,9 @@ def sweep(
         require_slurm(out)
     found = find_plan(plan, study, overrides)
     jobs = jobs_of(found, study, out)
+    if not cluster:
+        reason = "without --cluster slurm the jobs run on this machine"
+        refuse_idle(found.common, common_settings(found, study), dict.fromkeys(CLUSTER_SETTINGS, reason))
     read_record(out / _RECORD)
     with held(out):
         result = _write_results(found, jobs, _run_jobs(found, jobs, study, out, cluster), study, out)
