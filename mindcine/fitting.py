@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['AnyModel', 'Parts', 'build', 'parts_of', 'require_trials', 'clips', 'targets', 'trial_digests', 'wide_of',
-           'fit_decoder', 'fit', 'with_new_decoder', 'adapt']
+           'fit_decoder', 'fit', 'refitted']
 
 # %% ../nbs/03_fitting.ipynb #0d7e06cd
 from collections.abc import Callable, Mapping
@@ -19,20 +19,13 @@ from torch import Tensor, nn
 from .core.errors import InputError, listing, name_rows
 from .core.prediction import Layout, Window
 from .core.progress import log, timed
-from mindcine.core.settings import (
-    OWN_SETTINGS,
-    CleaningSettings,
-    DecoderSettings,
-    Settings,
-    pretraining_band,
-    resolve_settings,
-)
+from .core.settings import DecoderSettings, Settings
 from .core.store import array_digest
 from .core.tensors import seeded, set_aside
 from .core.training import Batch
 from .data.cleaning import Training, training_rows, wide_signals
 from .data.stimuli import Clips, frame_times
-from .data.trials import Trials, power_lowpass
+from .data.trials import Trials
 from .datasets.studies import STUDY_SETTINGS
 from .decoders.decoder import ClassMeans
 from .decoders.labels import Labeller, Rows, labeller_for
@@ -53,7 +46,7 @@ from mindcine.parts import (
 from .targets.features import are_varied
 from .targets.frozen import find_model, name_of_version
 from .targets.targets import TargetBases, Targets, compute_targets
-from .unused import idle_settings, refuse_idle, require_used
+from .unused import require_used
 
 if TYPE_CHECKING:
     from mindcine.model import Model
@@ -370,7 +363,7 @@ def _window_to_adapt(window: Window, trials: Trials) -> Window:
     return window.model_copy(update={"wide_bandwidth": reach if reach > window.bandwidth else 0})
 
 
-def _refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: bool = False) -> AnyModel:
+def refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: bool = False) -> AnyModel:
     other = copy(model)
     other.seconds = {}
     with timed(other.seconds, "prepare"):
@@ -405,45 +398,3 @@ def _refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: boo
             other.means = parts_of(other)._modules["means"] = ClassMeans()
             _fit_means(other, training.seen, targets)
     return other
-
-
-def with_new_decoder(
-    self: AnyModel,
-    trials: Trials,  # The training trials.
-    **overrides: Any,  # Settings of the cleaning or of the decoder, such as `decoder="ridge"`.
-) -> AnyModel:
-    "A model with this one's codecs and generator, and a decoder fitted to `trials` under other settings."
-    parts_of(self)
-    require_trials(trials)
-    settings = resolve_settings(
-        self.settings.as_text(), pretraining_band({"preset": self.settings.preset} | overrides), overrides
-    )
-    free = {*CleaningSettings.model_fields, *DecoderSettings.model_fields, *OWN_SETTINGS} - {
-        "fps",
-        "size",
-        "video_autoencoder",
-    }
-    if fixed := [
-        key for key in overrides if key not in free and getattr(settings, key) != getattr(self.settings, key)
-    ]:
-        raise InputError(
-            f"The setting {fixed[0]} is not one of cleaning or of the decoder. Fit a new model to change it."
-        )
-    refuse_idle(overrides, settings, idle := idle_settings(settings, trials))
-    settings = settings.model_copy(update={"power_lowpass": power_lowpass(settings, overrides)})
-    other = _refitted(self, trials, settings)
-    other.overrides = {key: value for key, value in self.overrides.items() if key not in idle} | overrides
-    return other
-
-
-def adapt(
-    self: AnyModel,
-    trials: Trials,  # Ten or more training trials of each new subject.
-) -> AnyModel:
-    "A model for the new subjects of `trials`. It keeps what this one shares between subjects, and fits the rest."
-    parts_of(self)
-    require_trials(trials)
-    if not self.decoder.adapts:
-        raise InputError("Only a model of raw EEG with decoder = mindcine can be adapted. Train a new one.")
-    of_study = trials.resolve().model_dump(include={*STUDY_SETTINGS, "description", "simulated"})
-    return _refitted(self, trials, self.settings.model_copy(update=of_study), adapting=True)

@@ -83,7 +83,7 @@ def predict(
         )
     return _predict(self, trials, signals, recorded=False)  # Given signals stand in for the whole recording.
 
-
+# %% ../nbs/04_reconstructing.ipynb #bc9d17d5
 def _to_label(
     model: "Model", trials: Trials, signals: Tensor, recorded: bool
 ) -> tuple[Tensor, Tensor | None, np.ndarray]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TOP_FREQUENCY', 'MOST_FEATURES', 'class_contrasts', 'Discriminant', 'cosine_count', 'cosines', 'smoothed',
            'inverse_root', 'relative_power', 'summed_products', 'typical_covariance', 'Spectra', 'Classifier',
-           'FeatureDiscriminant', 'evened', 'strongest_directions', 'emphasis', 'Evoked']
+           'FeatureDiscriminant', 'evened', 'strongest_directions', 'emphasis', 'Evoked', 'RidgeClassifier']
 
 # %% ../../nbs/linear/09_discriminants.ipynb #8dac7413
 import math
@@ -18,9 +18,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.prediction import Window
+from ..core.prediction import Layout, Window
+from ..core.settings import DecoderSettings
 from ..core.tensors import Fitted
 from ..core.training import Fold
+from .ridge import RidgeSolutions
+from ..models.embednet import Whitener, whole_trial
 from ..models.prototypes import class_means
 
 # %% ../../nbs/linear/09_discriminants.ipynb #97edcf04
@@ -249,3 +252,31 @@ class Evoked(FeatureDiscriminant):
 
     def features(self, x: Tensor) -> Tensor:
         return (self.spatial @ x @ self.temporal).flatten(1)[:, self.kept]
+
+# %% ../../nbs/linear/09_discriminants.ipynb #ba849672
+class RidgeClassifier(Classifier, Fitted):
+    "Ridge from the whitened signal in time bins, with one penalty for all classes."
+
+    title = "ridge regression on the signal"
+    weights: Tensor
+    intercept: Tensor
+
+    def __init__(self, layout: Layout, settings: DecoderSettings) -> None:
+        super().__init__("weights", "intercept")
+        self.classes, channels = layout.classes, len(layout.window.channels)
+        self.whitener = Whitener(channels, settings.whitening)
+        self.bins = whole_trial(layout.window, max(8, 2048 // channels))
+
+    def fit(self, x: Tensor, labels: Tensor, folds: Sequence[Fold]) -> Tensor:
+        self.whitener.calibrate(x)
+        x = torch.cat([self.bins(self.whitener(part))[:, 0] for part in x.split(2048)])
+        y, penalties = F.one_hot(labels, self.classes).float(), len(x) * torch.logspace(-3, 4, 15)
+        by_fold = [(RidgeSolutions(x[fit], y[fit]), held) for fit, held in folds]
+        errors = torch.stack([part.errors(x[held], y[held], penalties).sum(1) for part, held in by_fold])
+        penalty, whole = penalties[errors.sum(0).argmin()], RidgeSolutions(x, y)
+        self.weights = whole.weights(penalty)
+        self.intercept = -whole.x_mean @ self.weights
+        return torch.cat([part.predict(x[held], penalty) - part.y_mean for part, held in by_fold])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bins(self.whitener(x))[:, 0] @ self.weights + self.intercept
