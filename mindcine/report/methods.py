@@ -19,7 +19,7 @@ from ..data.trials import Trials
 from ..metrics.scores import Scores
 from ..metrics.verdict import LEVEL
 from ..recordings.channels import Recording
-from ..recordings.filters import _frequencies
+from ..recordings.filters import filters_of
 from .when_where import Split, earlier_highpass
 from .words import against_ridge, folds_by_choice
 
@@ -75,19 +75,9 @@ def _hertz(frequencies: Sequence[float]) -> str:
 
 def _steps(name: str, recording: Recording, window: Window, settings: Settings) -> str:
     "What `cleaner` does to one recording."
-    rate, ready = recording.info["sfreq"], isinstance(recording, mne.BaseEpochs)
     with mne.use_log_level("error"):
-        notch, highpass, lowpass = _frequencies(name, rate, settings)
-    projected = []
-    if ready and window.projects:
-        if highpass and recording.info["highpass"] >= highpass:
-            highpass = None
-        if highpass and len(recording.times) < len(
-            mne.filter.create_filter(None, rate, highpass, None, verbose="error")
-        ):
-            projected, highpass = [f"below {highpass:g} Hz"], None
-        if notch and len(recording.times) < 6.6 * rate:
-            projected, notch = [*projected, f"at {_hertz(notch)}"], []
+        notch, highpass, lowpass, at, below = filters_of(name, recording, window, settings)
+    projected = [f"below {below:g} Hz"] * bool(below) + [f"at {_hertz(at)}"] * bool(at)
     filters = [f"notch-filtered at {_hertz(notch)}"] * bool(notch)
     filters += [
         f"{kind}-pass filtered at {edge:g} Hz"

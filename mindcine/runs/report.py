@@ -271,7 +271,9 @@ def _facts(model: Model, scores: Scores, folds: int) -> dict[str, dict[str, obje
     fitted_on = len(model.trained_rows or model.fitted_trials)
     used: dict[str, object] = {"decoder": f"{settings.decoder}, fitted on {fitted_on:,} trials{whose}"}
     if model.layout.frames:
-        used["generator"] = settings.generator
+        used["generator"] = (
+            f"{model.layout.chosen.get('generator', settings.generator)}{whose * (settings.generator == 'auto')}"
+        )
         used["basis of the latents"] = (
             f"rank {model.layout.latent_rank}, which loses {float(model.bases.latents.lost):.1%} of their variance{whose}"
         )
