@@ -387,6 +387,10 @@ def refitted(model: AnyModel, trials: Trials, settings: Settings, adapting: bool
         shared = settings.model_dump(include={"seed", "half_precision"})
         other.generator.settings = model.generator.settings.model_copy(update=shared)
         other.notes |= {heading: model.notes[heading] for heading in model.notes.keys() & {"Generator"}}
+        if adapting:
+            other.notes["Adapted"] = (
+                "The shared networks, and any codec and generator, come from an earlier model."
+            )
         targets = other.targets(training.seen) if other.layout.frames else None
     with timed(other.seconds, "train"):
         _train_decoders(other, training, targets, model if adapting else None)

@@ -69,6 +69,7 @@ def test_the_command_adapts_a_saved_model(shared, three, tmp_path):
     assert result.exit_code == 0, result.stderr
     assert "Decoded" in result.stdout
     assert mindcine.load_model(tmp_path / "c").layout.subjects == ("c",)
+    assert "An earlier model was adapted" in (tmp_path / "c/methods.md").read_text()
 
 
 def test_a_subject_with_too_few_trials_is_named(three, quick):
