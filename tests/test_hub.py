@@ -6,10 +6,12 @@ import logging
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 from huggingface_hub import constants
+from huggingface_hub.utils import httpx
 
 import mindcine
 from mindcine.targets import frozen
@@ -119,6 +121,19 @@ def test_without_a_connection_what_is_there_is_used_or_refused(commits, monkeypa
     huggingface_hub.hf_hub_download(NAME, "config.json")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert find_model(NAME).version == OLD
+
+
+@pytest.mark.parametrize("fault", [httpx.ReadError, httpx.ReadTimeout, ConnectionError])
+def test_a_download_that_breaks_off_says_so(fault, monkeypatch):
+    def download(*_, dry_run=False, **__):
+        if dry_run:
+            return [SimpleNamespace(filename="model.safetensors", file_size=1, will_download=True)]
+        raise fault("reset")
+
+    monkeypatch.setattr(frozen, "_snapshot", lambda name: None)
+    monkeypatch.setattr(frozen, "snapshot_download", download)
+    with pytest.raises(mindcine.InputError, match=r"lab/unsteady broke off \(reset\)"):
+        find_model("lab/unsteady")
 
 
 def test_a_recorded_revision_is_fetched_after_its_owner_has_moved_on(commits):

@@ -156,7 +156,7 @@ def shuffled(rows: np.ndarray, classes: Tensor | None) -> np.ndarray:
 
 
 def _batches(data: Batch, rows: np.ndarray, size: int) -> list[Tensor]:
-    "Near-equal batches, so that none is left with a single row to contrast."
+    "Near-equal batches of at most `size` rows, so that the last is not left with too few to contrast."
     return list(
         torch.tensor(rows, device=next(iter(data.values())).device).tensor_split(-(-len(rows) // size))
     )

@@ -62,14 +62,14 @@ def encoder_shape(settings: DecoderSettings) -> Shape:
 def _matrices(layout: Layout, encoder: str) -> tuple[list[str], Tensor, Tensor]:
     "The channels that `encoder` is given, $M$ and $R$."
     kind, window = BACKBONES[encoder], layout.window
-    names, mixing = channel_matrix(
-        window.sites or window.channels, kind.vocabulary(layout.encoder_shape), kind.average_reference
-    )
+    known = kind.vocabulary(layout.encoder_shape)
+    names, mixing = channel_matrix(window.sites or window.channels, known, kind.average_reference)
     samples = round(window.samples * kind.rate / window.rate)
     if not names:
         raise InputError(
-            f"{encoder} can use none of the channels {listing(window.channels)}. "
-            "Set montage or channel_names, or choose another encoder."
+            f"{encoder} can use none of the channels {listing(window.channels)}. It knows only names of the "
+            f"10-20 system: {listing(known or ())}. Give your electrodes such names in channel_names, or set "
+            "montage if the cap is BioSemi's. Or choose encoder = cbramod or conv, which take any channels."
         )
     if samples > kind.most_seconds * kind.rate:
         raise InputError(
@@ -153,4 +153,6 @@ class FoundationEncoder(Encoder):
             )
 
     def forward(self, signals: Tensor) -> Tensor:
+        # A batch of one row has no spread of its own, so it is standardised by that of the earlier ones.
+        self.head[1].train(self.training and len(signals) > 1)
         return self.head(self.backbone(self.converted(signals)))

@@ -6,6 +6,7 @@
 __all__ = ['keyframe', 'is_open_clip', 'image_embeddings', 'text_embeddings', 'depth_maps', 'write_captions', 'text_conditions']
 
 # %% ../../nbs/targets/01_embeddings.ipynb #92960aa7
+import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -50,6 +51,23 @@ def _open_clip(frozen: FrozenModel) -> tuple[Any, Any, Any]:
     return model.eval().requires_grad_(False), transform, open_clip.get_tokenizer(f"local-dir:{frozen.path}")
 
 
+def _transformers_model(frozen: FrozenModel) -> Any:
+    from transformers import AutoModel
+
+    return frozen.load(AutoModel, unused=("pooler.",))  # A classifier is saved without it.
+
+
+def _tokens(frozen: FrozenModel, model: Any, what: str, **inputs: Any) -> Tensor:
+    "`(batch, tokens, size)`: the model's last layer, for `inputs` that are `what`."
+    try:
+        return model(**inputs).last_hidden_state
+    except (AssertionError, AttributeError, TypeError, ValueError) as error:
+        raise UnusableModel(
+            f"The model {frozen.name} cannot embed {what} ({error}). Name one that takes those and nothing else, "
+            "or a CLIP model in open_clip's layout, such as timm/vit_base_patch32_clip_224.openai."
+        ) from None
+
+
 def _image_model(
     frozen: FrozenModel, side: int
 ) -> tuple[Callable[[Image.Image], Tensor], Callable[[Tensor], Tensor]]:
@@ -57,13 +75,23 @@ def _image_model(
     if is_open_clip(frozen):
         clip, transform, _ = _open_clip(frozen)
         return transform, clip.encode_image
-    from transformers import AutoModel
-
-    model, processor = frozen.load(AutoModel), frozen.image_processor()
+    model, processor = _transformers_model(frozen), frozen.image_processor()
+    if not any(name.endswith(("cls_token", "class_embedding")) for name, _ in model.named_parameters()):
+        raise UnusableModel(
+            f"image_model = {frozen.name} has no class token, which sums up a whole picture. "
+            "Name a vision transformer that has one, such as facebook/dinov2-small."
+        )
+    if hasattr(model.config, "mask_ratio"):  # A masked autoencoder would see a random part of each picture.
+        model.config.mask_ratio = 0.0
+    # Some take a size other than their own only when asked.
+    any_size = {"interpolate_pos_encoding"} & inspect.signature(model.forward).parameters.keys()
+    embed = partial(
+        _tokens, frozen, model, f"pictures of image_size = {side}", **dict.fromkeys(any_size, True)
+    )
     options = dict(do_resize=False, do_center_crop=False, return_tensors="pt")
     return (
         lambda picture: processor(picture.resize((side, side)), **options).pixel_values[0],
-        lambda pixels: _unit_variance(model(pixels).last_hidden_state[:, 0]),
+        lambda pixels: _unit_variance(embed(pixel_values=pixels)[:, 0]),
     )
 
 # %% ../../nbs/targets/01_embeddings.ipynb #9ef35f77
@@ -79,7 +107,7 @@ def image_embeddings(frames: Sequence[np.ndarray], frozen: FrozenModel, side: in
 
     return torch.from_numpy(
         cached(
-            [cache_key("image", 1, frozen.version, side, array_digest(frame)) for frame in frames], compute
+            [cache_key("image", 2, frozen.version, side, array_digest(frame)) for frame in frames], compute
         )
     )
 
@@ -97,7 +125,7 @@ def _one_by_one(
         return ((position, apply(items[position]).cpu().numpy()) for position in progress(missing, job))
 
     contents = (item if isinstance(item, str) else array_digest(item) for item in items)
-    fill_cache(keys := [cache_key(job, frozen.version, content) for content in contents], compute)
+    fill_cache(keys := [cache_key(job, 2, frozen.version, content) for content in contents], compute)
     return [torch.from_numpy(read_cached(key)) for key in keys]
 
 
@@ -105,13 +133,11 @@ def _text_model(frozen: FrozenModel) -> Callable[[str], Tensor]:
     if is_open_clip(frozen):
         clip, _, tokenize = _open_clip(frozen)
         return lambda caption: clip.encode_text(tokenize([caption]).to(device()))[0]
-    from transformers import AutoModel
-
-    model, tokenizer = frozen.load(AutoModel), frozen.tokenizer()
+    model, tokenizer = _transformers_model(frozen), frozen.tokenizer()
 
     def embed(caption: str) -> Tensor:
         tokens = tokenizer(caption, truncation=True, return_tensors="pt").to(device())
-        return _unit_variance(model(**tokens).last_hidden_state[0].mean(0))
+        return _unit_variance(_tokens(frozen, model, "captions", **tokens)[0].mean(0))
 
     return embed
 

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from huggingface_hub import get_cached_repo_tree, snapshot_download
 from huggingface_hub.errors import CachedRepoTreeNotFoundError
-from huggingface_hub.utils import filter_repo_objects
+from huggingface_hub.utils import filter_repo_objects, httpx
 
 from ..core.errors import InputError, listing
 from ..core.files import file_digest
@@ -38,7 +38,13 @@ class FrozenModel:
     version: str
 
     def load(
-        self, kind: Any, part: str = "", strict: bool = False, to: torch.device | None = None, **options: Any
+        self,
+        kind: Any,
+        part: str = "",
+        strict: bool = False,
+        to: torch.device | None = None,
+        unused: tuple[str, ...] = (),  # How the names start of weights that may be missing.
+        **options: Any,
     ) -> Any:
         "The model, or the `part` in a subfolder, as a transformers or diffusers class. `strict` refuses spare weights."
         from transformers.utils import logging  # Slow to import.
@@ -50,7 +56,8 @@ class FrozenModel:
             model, report = kind.from_pretrained(self.path / part, output_loading_info=True, **options)
         except (OSError, ValueError, RuntimeError) as error:
             raise UnusableModel(f"The model {self.name} cannot be loaded: {error}") from None
-        self.account_for(report["missing_keys"], report["unexpected_keys"] if strict else [])
+        missing = [key for key in report["missing_keys"] if not key.startswith(unused)]
+        self.account_for(missing, report["unexpected_keys"] if strict else [])
         return model.to(to or device()).eval().requires_grad_(False)
 
     def account_for(self, missing: Iterable[str], unexpected: Iterable[str]) -> None:
@@ -68,12 +75,26 @@ class FrozenModel:
         "Its own preprocessing, on Pillow, so that results do not depend on whether torchvision is installed."
         from transformers import AutoImageProcessor
 
-        return AutoImageProcessor.from_pretrained(self.path, backend="pil", trust_remote_code=False)
+        try:
+            return AutoImageProcessor.from_pretrained(self.path, backend="pil", trust_remote_code=False)
+        except (OSError, ValueError):
+            raise UnusableModel(
+                f"The model {self.name} has no readable preprocessor_config.json, which says how to prepare "
+                "a picture for it. Check that it is a model of pictures, and save its processor in its folder."
+            ) from None
 
     def tokenizer(self, part: str = "") -> Any:
         from transformers import AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(self.path / part, trust_remote_code=False)
+        with suppress(OSError, ValueError):
+            tokenizer = AutoTokenizer.from_pretrained(self.path / part, trust_remote_code=False)
+            # Where the vocabulary is missing, transformers makes an empty one, to which all words are alike.
+            if tokenizer.encode("cat 1") != tokenizer.encode("dog 2"):
+                return tokenizer
+        raise UnusableModel(
+            f"The model {self.name} has no readable vocabulary, such as tokenizer.json, in {self.path / part}. "
+            "Check that it is a model of text, and save its tokenizer in that folder."
+        )
 
 # %% ../../nbs/targets/00_frozen.ipynb #a20875a9
 _TEXT_FILES = ["*.json", "*.txt", "*.model"]
@@ -139,7 +160,7 @@ def _sizes_on_hub(repo_id: str, revision: str | None) -> dict[str, int]:
     "What each file would add to the cache. Empty if the hub does not answer."
     try:
         files = snapshot_download(repo_id, revision=revision, dry_run=True)
-    except (OSError, ValueError):
+    except (OSError, ValueError, httpx.HTTPError):
         return {}
     return {file.filename: (file.file_size or 0) * file.will_download for file in files}
 
@@ -173,7 +194,16 @@ def fetch_models(names: Iterable[str]) -> None:
     if total := sum(files[file] for files in sizes.values() for file in _wanted(files)):
         log.warning(f"Downloading {total / 1e6:,.0f} MB: {listing(sizes, 20)}", extra={"for_report": False})
     for name, place in places.items():
-        snapshot_download(**place, allow_patterns=_wanted(sizes[name]))
+        try:
+            snapshot_download(**place, allow_patterns=_wanted(sizes[name]))
+        except (
+            OSError,
+            RuntimeError,
+            httpx.HTTPError,
+        ) as error:  # Large files come by Xet, which raises the second.
+            raise UnusableModel(
+                f"The download of {name} broke off ({error}). Check the connection and the free space, and try again."
+            ) from None
 
 
 def find_model(name: str) -> FrozenModel:
