@@ -77,13 +77,13 @@ def require_free_folder(folder: Path) -> None:
 @contextmanager
 def locked(path: Path, what: str) -> Iterator[None]:
     "Hold the lock file `path`. If that takes a while, say that another process has `what`."
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
-    try:
-        lock.acquire(timeout=5)
-    except Timeout:
-        log.info(f"Waiting for another process that is working on {what}")
-        lock.acquire(poll_interval=1)
+    with writing(path):
+        lock = FileLock(path)
+        try:
+            lock.acquire(timeout=5)
+        except Timeout:
+            log.info(f"Waiting for another process that is working on {what}")
+            lock.acquire(poll_interval=1)
     try:
         yield
     finally:

@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['OrNone', 'Several', 'Name', 'any_case', 'Size', 'Fraction', 'Unit', 'Interval', 'Minutes', 'Memory', 'SlurmName',
-           'as_list']
+           'as_list', 'plain']
 
 # %% ../../nbs/core/02_setting_types.ipynb #3498af89
+import os
 import re
 import unicodedata
 from functools import partial
@@ -27,8 +28,20 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
+def plain(value: Any) -> Any:
+    "A path, or a number or array of NumPy's or pandas', as Python's own text, number or list."
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is True:
+        return "true"  # Or else notch=True would pass for 1 Hz.
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _as_pair(value: Any) -> Any:
-    return as_list(value) or None
+    if len(pair := tuple(as_list(value))) not in (0, 2):
+        raise ValueError("write it as START, END, such as -0.2, 0")
+    return pair or None
 
 
 def _as_unit(value: Any) -> Any:

@@ -10,12 +10,11 @@ __all__ = ['OWN_SETTINGS', 'CLUSTER_SETTINGS', 'TRAINING', 'Group', 'StudySettin
 
 # %% ../../nbs/core/03_settings.ipynb #ff3766a9
 import configparser
-import os
 import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_origin
 
 from pydantic import (
     BaseModel,
@@ -45,6 +44,7 @@ from mindcine.core.setting_types import (
     Unit,
     any_case,
     as_list,
+    plain,
 )
 
 # %% ../../nbs/core/03_settings.ipynb #aabb84f4
@@ -253,7 +253,7 @@ class Settings(
     @model_validator(mode="before")
     @classmethod
     def _plain_values(cls, values: dict[str, Any]) -> dict[str, Any]:
-        values = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in values.items()}
+        values = {key: plain(value) for key, value in values.items()}
         for key in OWN_SETTINGS.keys() & values.keys():
             kind = type(OWN_SETTINGS[key])
             try:
@@ -361,28 +361,39 @@ def declaring(make: Callable[..., _Part], **methods: Callable[..., Any]) -> Call
     return entry
 
 # %% ../../nbs/core/03_settings.ipynb #a364323c
+_LISTS = {key for key, field in Settings.model_fields.items() if get_origin(field.annotation) is tuple} - {
+    "size"
+}
+
+
+def _value(text: str) -> str:
+    "What follows a key's equals sign, without its quotes and its comment."
+    if quoted := re.fullmatch(r"""(["'])((?:(?!\1).)*)\1(\s+[#;].*)?""", text):
+        return quoted[2]
+    return re.split(r"(?:^|\s)[#;]", text)[0].strip()
+
+
 def read_ini(path: Path) -> dict[str, dict[str, str]]:
     "The keys and values under each heading of a file that a user wrote. Those above the first are under ' '."
-    parser = configparser.ConfigParser(
-        interpolation=None, inline_comment_prefixes=("#", ";"), default_section=""
-    )
+    parser = configparser.ConfigParser(interpolation=None, default_section="")
     lines = ["[ ]", *(line.strip() for line in read_text(path).split("\n"))]
     for number, line in enumerate(lines):
         if not re.fullmatch(r"(\[[^]]+\]\s*)?([#;].*)?|[^\[=:]+[=:].*", line):
             raise InputError(
                 f"{path}, line {number} is not KEY = VALUE: {line[:80]!r}. Correct or remove it."
             )
+        if (parts := re.match(r"(\w+)\s*[=:]\s*[^#;\s][^#;]*\s;", line)) and parts[1].lower() in _LISTS:
+            raise InputError(
+                f"{path}, line {number}: what follows the ; could be more values or a comment. "
+                "Separate values with commas, and start a comment with #."
+            )
     try:
-        parser.read_file(lines)
+        parser.read_file(re.sub(r"^(\[[^]]+\]).*", r"\1", line) for line in lines)
     except configparser.DuplicateSectionError as error:
         raise InputError(f"{path} has the heading [{error.section}] twice. Remove or rename one.") from None
     except configparser.DuplicateOptionError as error:
         raise InputError(f"{path} gives '{error.option}' twice under one heading. Remove one.") from None
-    quoted = re.compile(r"""^(["'])([^"']*)\1$""")
-    return {
-        name: {key: quoted.sub(r"\2", text) for key, text in parser[name].items()}
-        for name in parser.sections()
-    }
+    return {name: {key: _value(text) for key, text in parser[name].items()} for name in parser.sections()}
 
 
 def read_settings(path: Path) -> dict[str, str]:
@@ -402,4 +413,11 @@ def read_settings(path: Path) -> dict[str, str]:
 
 def format_settings(values: Mapping[str, object]) -> str:
     "The text of a settings file."
-    return "[DEFAULT]\n" + "".join(f"{key} = {value}".rstrip() + "\n" for key, value in values.items())
+
+    def written(value: object) -> str:
+        text = " ".join(str(value).splitlines()).strip()
+        return next((form for form in (text, f'"{text}"', f"'{text}'") if _value(form) == text), text)
+
+    return "[DEFAULT]\n" + "".join(
+        f"{key} = {written(value)}".rstrip() + "\n" for key, value in values.items()
+    )

@@ -157,7 +157,7 @@ Computation = Callable[[list[int]], Iterable[tuple[int, np.ndarray]]]
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("MINDCINE_CACHE") or user_cache_path("mindcine"))
+    return Path(os.environ.get("MINDCINE_CACHE") or user_cache_path("mindcine")).expanduser()
 
 
 def _cache() -> Store:
