@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['DECODERS', 'GENERATORS', 'REGISTRIES', 'make_codec', 'make_decoder', 'make_generator', 'own_parts', 'uses_of',
-           'decoder_uses', 'generator_class', 'models_of_decoder', 'gather_models', 'checked_encoder_shape',
-           'with_recorded_models']
+           'decoder_uses', 'generator_class', 'has_no_use_for_depth', 'models_of_decoder', 'gather_models',
+           'checked_encoder_shape', 'with_recorded_models']
 
 # %% ../nbs/01_parts.ipynb #aa3a2e9e
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -111,6 +111,12 @@ def generator_class(settings: Settings) -> type[Generator]:
     return entry if isinstance(entry, type) else Generator
 
 
+def has_no_use_for_depth(settings: Settings, modality: str) -> bool:
+    "Depth serves only the joint loss, which none of our decoders of voxels has."
+    decoders = MODALITIES[modality].decoders
+    return decoders == "fmri" and DECODERS[decoders].get(str(settings.decoder)) in _BUILT_IN
+
+
 def _models_of(entries: Iterable[Any], settings: Settings) -> dict[str, str]:
     named = (entry.models(settings.only(Settings)) for entry in entries if hasattr(entry, "models"))
     return {job: name for names in named for job, name in names.items()}
@@ -125,6 +131,9 @@ def models_of_decoder(settings: Settings, modality: str) -> dict[str, str]:
     return _models_of([decoder, *inner * encodes], settings)
 
 # %% ../nbs/01_parts.ipynb #6b563bff
+_SETTING_OF_JOB = dict(codec="codec", condition="video_model", motion="motion_model", patches="patch_model")
+
+
 def _models_to_reconstruct(settings: Settings) -> dict[str, str]:
     codec = {} if settings.codec == "linear" else {"codec": settings.codec}
     return codec | _models_of([choose("generator", settings.generator, GENERATORS)], settings)
@@ -141,9 +150,16 @@ def gather_models(
         return of_decoder
 
     names = target_models(training.table, settings, generator.condition)
+    if has_no_use_for_depth(settings, training.modality):
+        names.pop("depth", None)
     names |= _models_to_reconstruct(settings) | of_decoder
     if issubclass(generator, DiffusionGenerator) and None in (settings.strength, settings.guidance):
         names |= Undecided.models(settings)  # Which compares the held-out videos.
+    for job, key in _SETTING_OF_JOB.items():
+        if job in names and not names[job] and not getattr(settings, key):
+            raise InputError(
+                f"The setting {key} is empty, and this model needs it. Name one, or remove the setting."
+            )
     frames = len(frame_times(training.duration, settings.fps))
     vae = "A VAE takes seconds a frame on a CPU." * ("codec" in names)
     if (slow := generator.cpu_warning(settings, frames) or vae) and here and device().type == "cpu":

@@ -9,7 +9,10 @@ __all__ = ['idle_settings', 'refuse_idle', 'require_used']
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from .core.errors import InputError
+from .core.prediction import Window
 from mindcine.core.settings import (
     CLUSTER_SETTINGS,
     OWN_SETTINGS,
@@ -21,9 +24,11 @@ from mindcine.core.settings import (
     TargetSettings,
     resolve_settings,
 )
+from .data.stimuli import frame_times
 from .data.trials import Trials
+from .models.embednet import frame_windows
 from .models.semantic import ENCODERS
-from .parts import DECODERS, GENERATORS, decoder_uses, generator_class, uses_of
+from .parts import DECODERS, GENERATORS, decoder_uses, generator_class, has_no_use_for_depth, uses_of
 from .recordings.modality import MODALITIES, Modality
 from .targets.features import FEWEST_STIMULI
 
@@ -53,6 +58,8 @@ def _idle_in_parts(settings: Settings, kind: Modality, untrained: Mapping[str, s
 
     keys = {*_keys(DecoderSettings, GeneratorSettings), *OWN_SETTINGS, "feature_model"}
     idle, used = dict.fromkeys(keys, f"it is not read by {' or '.join(chosen)}"), {"decoder", "generator"}
+    if has_no_use_for_depth(settings, kind.name):
+        idle["depth_model"] = f"decoder = {settings.decoder} does not learn from depth"
     for use in reversed(uses):  # So that a part's first reason is the one given.
         if reason := untrained.get(use.module, "" if use.when else use.otherwise):
             idle |= dict.fromkeys(use.keys.split(), reason)
@@ -117,6 +124,19 @@ def _idle_by_table(trials: Trials, settings: Settings) -> Iterator[_Rule]:
     yield bool(blank.all()) and not settings.caption_model, "text_model", "no stimulus has a caption"
     yield table.duration.max() * settings.fps < 1.25, "video_classifier", "a trial has one frame"
 
+# %% ../nbs/02_unused.ipynb #9bbf0165
+def _idle_by_windows(duration: float, settings: Settings) -> Iterator[_Rule]:
+    frames, rate = len(frame_times(duration, settings.fps)), 1000
+    lead, rest = round(settings.before * rate), round((duration + (settings.after or 0)) * rate)
+    window = Window(rate=rate, duration=duration, lead=lead, samples=lead + rest)
+    usual = resolve_settings({"preset": settings.preset}).frame_window
+    least, longer = (
+        frame_windows(window, frames, settings.model_copy(update={"frame_window": seconds})).length
+        for seconds in (0, max(settings.frame_window, usual))
+    )
+    yield longer == least, "frame_window", f"each window must last {least / rate:g} s to cover the trial"
+    yield frames == 1, "frame_window window_placement", "a trial has one frame, whose window is all of it"
+
 # %% ../nbs/02_unused.ipynb #04d00c81
 def _reasons(*rules: _Rule) -> dict[str, str]:
     return {key: reason for holds, keys, reason in rules if holds for key in keys.split()}
@@ -160,7 +180,10 @@ def require_used(trials: Trials, overrides: Mapping[str, Any]) -> None:
     "Refuse a setting of `trials`, or one of `overrides`, that a model of them would ignore."
     settings, asked = trials.resolve(overrides), trials.settings | dict(overrides)
     idle = idle_settings(settings, trials) | dict.fromkeys(CLUSTER_SETTINGS, "it is for a sweep on Slurm")
-    filed = [key for key, value in trials.of_study.items() if asked[key] == value]
+    if trials.kind.over_time and asked.keys() & {"frame_window", "window_placement"} - idle.keys():
+        # Only in a first fit: a new decoder keeps its model's frames, however short its own trials are.
+        idle = _reasons(*_idle_by_windows(trials.duration, settings)) | idle
+    filed = [key for key, value in trials.of_study.items() if np.array_equal(asked[key], value)]
     if "fps" in asked and "fps" not in idle and abs(resolve_settings(asked).fps / settings.fps - 1) > 1e-3:
         raise InputError(  # Even the preset's own value, since it would be replaced.
             f"The setting fps = {asked['fps']} would do nothing, because a trial of one volume has one frame. Remove it."

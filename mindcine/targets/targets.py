@@ -73,7 +73,9 @@ def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> di
     if condition == "none":
         return features
     blank, wanted, on_text = table[table.caption == ""], set(settings.modalities), condition == "text"
-    jobs = wanted | ({"condition"} if on_text else {"text", "image"})
+    names = dict(caption=settings.caption_model or "", text=settings.text_model, image=settings.image_model)
+    names |= dict(depth=settings.depth_model, condition=settings.video_model)
+    jobs = wanted | ({"condition"} if on_text else {job for job in ("text", "image") if names[job]})
     jobs |= {"image"} if "depth" in wanted else set()
     if len(blank) and jobs & {"text", "condition"}:
         if settings.caption_model:
@@ -86,9 +88,13 @@ def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> di
             jobs.remove("text")
             if len(blank) < len(table):
                 log.warning(f"Captions are not used, because there is none in {name_rows(blank)}.")
-    names = dict(caption=settings.caption_model, text=settings.text_model, image=settings.image_model)
-    names |= dict(depth=settings.depth_model, condition=settings.video_model)
-    return features | {job: name for job, name in names.items() if name and job in jobs}
+    for job in ("text", "image", "depth"):
+        if job in jobs and not names[job]:
+            raise InputError(
+                f"The setting {job}_model is empty, and modalities = {', '.join(settings.modalities)} needs it. "
+                "Name a model, or change modalities."
+            )
+    return features | {job: name for job, name in names.items() if job in jobs}
 
 # %% ../../nbs/targets/04_targets.ipynb #bb41c9f2
 def _captions(
