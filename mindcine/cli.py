@@ -93,8 +93,9 @@ def main() -> None:
 def inspect_command(study: Path, assignments: Sequence[str], as_json: bool) -> None:
     "Show what is understood of a study, and its problems."
     from mindcine.datasets.inspection import format_inspection, inspect_study
+    from mindcine.unused import require_used
 
-    summary = inspect_study(study, **_overrides(assignments))
+    summary = inspect_study(study, lambda trials: require_used(trials, {}), **_overrides(assignments))
     if text := json.dumps(summary, indent=1) if as_json else format_inspection(summary):
         click.echo(text)
     if summary["problems"]:

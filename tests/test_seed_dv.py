@@ -57,6 +57,7 @@ def test_every_trial_has_its_samples_frames_label_and_caption(numbered):
 
 def test_subjects_classes_and_memory_mapping(numbered):
     everyone = mindcine.load(numbered, classes=10)
+    assert {"sampling_rate", "channel_names", "montage"} <= everyone.idle.keys()
     assert everyone.table.groupby("subject").size().to_dict() == {"1": 350, "1_session2": 350}
     assert all(isinstance(recording._data, np.memmap) for recording in everyone.recordings.values())
     assert len(mindcine.load(numbered, subject="sub1_session2", classes="3, 4, 5").test) == 15

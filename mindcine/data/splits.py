@@ -154,7 +154,7 @@ def tuning_folds(table: pd.DataFrame, margin: float = 0.0) -> list[tuple[np.ndar
 def mark_repeats(table: pd.DataFrame) -> pd.DataFrame:
     "`table` with the `table_row` of the trial that each is a `repeat_of`, and how many `repeats` that one has."
     can_repeat = (table.split == "test") & (table.stimulus != "")
-    shown = table[can_repeat].groupby(["subject", "condition", "stimulus", "stimulus_onset"])
+    shown = table[can_repeat].groupby(["subject", "condition", "label", "stimulus", "stimulus_onset"])
     first = shown.table_row.transform("first").reindex(table.index).fillna(table.table_row).astype(int)
     return table.assign(repeat_of=first, repeats=first.groupby(first).transform("size"))
 

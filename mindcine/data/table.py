@@ -165,9 +165,10 @@ _SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 _TEXT = ["stimulus", "label", "caption", "subject", "group", "condition"]
 
 
-def _shows_decimal_commas(table: pd.DataFrame) -> bool:
-    no_thousand = r"(0|\d{4,}),\d+|\d+,(\d{1,2}|\d{4,}|\d+[eE].*)"
-    return any(table[column].str.fullmatch(no_thousand).any() for column in _NUMBERS)
+def _shows_decimal_commas(table: pd.DataFrame, expected: bool) -> bool:
+    no_thousand = r"(0|\d{4,}|[\d.]+\.\d{3}),\d+|\d+,(\d{1,2}|\d{4,}|\d+[eE].*)"
+    decimal = r".*,[^.]*" if expected else no_thousand
+    return any(table[column].str.fullmatch(decimal).any() for column in _NUMBERS)
 
 
 def _numbers(
@@ -182,8 +183,8 @@ def _numbers(
     text = text.mask(text.str.fullmatch(r"\d{1,3}(,\d{3})+\.\d+"), text.str.replace(",", ""))
     grouped = text.str.fullmatch(r"\d{1,3}(\.\d{3})+,\d+")
     commas, points = text.str.contains(",", regex=False), text.str.contains(".", regex=False) & ~grouped
-    with_commas = (decimal_commas or grouped.any()) and commas.sum() >= max(1, points.sum())
-    if with_commas:
+    thousands = points.any() and text[points].str.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+").all()
+    if with_commas := decimal_commas and (thousands or commas.sum() >= max(1, points.sum())):
         text = text.str.replace(".", "").str.replace(",", ".").mask(points, "?")
     values = text.where(text.str.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")).astype(
         float
@@ -259,7 +260,8 @@ _OTHER_NAMES = {
     "split": r"set|subset|partition|(data|traintest)?split",
 }
 _SIDES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_YES_NO = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n"}
+_HELD_OUT = {"test", "testing", "val", "valid", "validation", "dev"}
 
 
 def _bare(name: str) -> str:
@@ -268,18 +270,18 @@ def _bare(name: str) -> str:
 
 def _standing_for(ours: str, name: str, cells: pd.Series) -> pd.Series | None:
     "The `cells` of the column `name` as those of `ours`, or None if they are something else."
-    slip = OSA.distance(_bare(name), _bare(ours)) <= 1 + (len(ours) > 10) and not re.search(
-        r"\d$|off|ms$", name
-    )
+    slip = OSA.distance(_bare(name), _bare(ours)) <= 1 and not re.search(r"\d$|off|ms$", name)
     named, values = (
         slip or re.fullmatch(_OTHER_NAMES.get(ours, ours), _bare(name)),
         {str(value).lower() for value in cells.unique()},
     )
     if ours == "split":
-        if (side := _bare(name).removeprefix("is")) in _SIDES and values <= set(_YES_NO):
-            is_test = cells.str.lower().map(_YES_NO) == (_SIDES[side] == "test")
-            return is_test.map({True: "test", False: "train"})
-        both_sides = {_SIDES.get(value) for value in values} == {"train", "test"}
+        side = _SIDES.get(_bare(name).removeprefix("is"))
+        if side and any(values) and (name.startswith("is") or values <= {"", *_YES, *_NO}):
+            no, other = _NO if values & _NO else {""}, "train" if side == "test" else "test"
+            return cells.str.lower().map(dict.fromkeys(_YES, side) | dict.fromkeys(no, other)).fillna(cells)
+        # A longer list of words may hold both by chance.
+        both_sides = len(values) <= 5 and values & {"train", "training"} and values & _HELD_OUT
         return cells if slip or both_sides or (named and values & set(_SIDES)) else None
     fits = values <= {"", "seen", "imagined"} if ours == "condition" else any(values)
     return cells if named and fits else None
@@ -351,7 +353,7 @@ def standard_table(
 
     unplaced = (table.onset == "") & (table["index"] == "") & (table.get("event", "") == "")
     problems.add(table[unplaced], "give the trial's onset and duration, or its index or event.")
-    decimal_commas = decimal_commas or _shows_decimal_commas(table)
+    decimal_commas = _shows_decimal_commas(table, expected=decimal_commas)
     for column in _NUMBERS:
         table[column] = _numbers(
             table, column, decimal_commas, problems, earliest if column == "onset" else 0

@@ -123,7 +123,29 @@ def side_of_study(
     return study[study.table.split == name] if "split" in study.table else study[:0]
 
 
+def _split_by(table: pd.DataFrame, is_test: np.ndarray, settings: Mapping[str, Any]) -> pd.DataFrame:
+    require_separate_groups(table, is_test)
+    require_separate_samples(table, is_test)
+    rows = table.assign(split=np.where(is_test, "test", "train"))
+    return mark_repeats(rows) if resolve_settings(settings).average_repeats else rows
+
+
+def _checked(self: "Trials") -> "Trials":
+    "These rows, with the split that `load` left open."
+    whole, groups = self.whole_table, resolve_settings(self.settings).test_groups
+    if groups or "split" in whole:
+        is_test = rows_to_test(whole, groups)
+    else:
+        tested = self.table[default_test_rows(self)].set_index(["subject", "group"])
+        is_test = whole.set_index(["subject", "group"]).index.isin(tested.index)
+    whole = _split_by(whole, is_test, self.settings)
+    sides = whole.set_index("table_row").filter(["split", "repeat_of", "repeats"])
+    table = self.table.assign(**{name: self.table.table_row.map(sides[name]) for name in sides})
+    return replace(self, table=table, whole_table=whole, unchecked=False)
+
+
 def _side(self: "Trials", name: str) -> "Trials":
+    self = _checked(self) if self.unchecked else self
     if not len(side := self[rows_to_test(self.table) == (name == "test")]):
         raise InputError(
             f"{self.path} has no {name} rows. Check the split column and the setting test_groups."
@@ -147,14 +169,9 @@ def folds(
     "These rows as several studies, each with other groups to `test` on. Every row is tested once."
     table = (self.repeats if self.averaged else self).table
     numbers, settings = fold_numbers(table, folds), self.settings | {"test_groups": ()}
-    studies = []
-    for number in range(numbers.max() + 1):
-        require_separate_groups(table, is_test := numbers == number)
-        require_separate_samples(table, is_test)
-        rows = table.assign(split=np.where(is_test, "test", "train"))
-        rows = mark_repeats(rows) if resolve_settings(settings).average_repeats else rows
-        studies.append(replace(self, table=rows, whole_table=rows, settings=settings, averaged=False))
-    return studies
+    study = replace(self, settings=settings, averaged=False, unchecked=False)
+    tables = (_split_by(table, numbers == number, settings) for number in range(numbers.max() + 1))
+    return [replace(study, table=rows, whole_table=rows) for rows in tables]
 
 # %% ../../nbs/data/04_trials.ipynb #89f7f693
 def _places_marked(trials: "Trials", rows: pd.DataFrame, what: str) -> list[str]:
@@ -233,6 +250,7 @@ class Trials:
     of_study: Mapping[str, Any] = field(default_factory=dict)  # Those of `settings` that are the study's own.
     idle: Mapping[str, str] = field(default_factory=dict)  # Why reading this study has no use for a setting.
     memo: Memo = field(default_factory=Memo)  # Work on the recordings, which all selections and folds share.
+    unchecked: bool = False  # Whether `train` and `test` have yet to settle and check the split.
 
     kind, fingerprint, signals = (
         cached_property(_kind),

@@ -162,6 +162,10 @@ class BDataStudy(Dataset):
         }
         if "DataType" in events:
             events, usual = _object_decoding(events)
+        if "subject" in events:
+            events = events[
+                events.subject.isin(picked(list(events.subject.unique()), settings.subject, self.path))
+            ]
         return trials_from_events(events, settings, usual, problems)
 
     def recordings(self, settings: Settings) -> dict[str, Scan]:

@@ -80,9 +80,7 @@ def _sidecars(folder: Path, run: Path, suffix: str) -> list[Path]:
 
 # %% ../../nbs/datasets/01_bids.ipynb #0dc54680
 _NAMED_BY = {"ses": "session", "task": "task", "acq": "acquisition", "dir": "dir", "run": "run"}
-_NO_TRIAL = (
-    r"|rest|fixation|baseline|blank|null|iti|cue|response.*|boundary|(bad|edge)([ _].*)?|new segment.*"
-)
+_NO_TRIAL = r"|rest|fixation|baseline|blank|null|iti|cue|response.*|boundary|bad([ _].*)?|edge([ _]boundary)?|new segment.*"
 
 
 def _events(folder: Path, run: Path, name: str) -> pd.DataFrame | None:
@@ -90,12 +88,14 @@ def _events(folder: Path, run: Path, name: str) -> pd.DataFrame | None:
         log.warning(f"Leaving out {run.name}, which has no events file.")
         return None
     events = read_tsv(files[0])
-    standard = {name for name in ("onset", "duration", "trial_type", "stim_file") if name not in events}
+    standard = {
+        name for name in ("onset", "duration", "trial_type", "stim_file", "split") if name not in events
+    }
     events = events.rename(columns=lambda name: column_name(name) if column_name(name) in standard else name)
     if not {"onset", "duration"} <= set(events):
         raise InputError(f"{files[0]} needs the columns onset and duration, separated by tabs.")
     parts = entities(run)
-    return events.drop(columns=["index", "split", "session"], errors="ignore").assign(
+    return events.drop(columns=["index", "session"], errors="ignore").assign(
         recording=name,
         subject=parts["subject"],
         events_file=files[0].relative_to(folder).as_posix(),
@@ -150,6 +150,10 @@ class Bids(Dataset):
         events, usual = self.trials_among(
             _with_groups(pd.concat(tables, ignore_index=True).fillna("")), settings
         )
+        # BIDS does not define this column, so it may hold something else.
+        has_sides = "split" in events and events.split.str.fullmatch("(train|test)(ing)?", case=False).any()
+        if settings.test_groups or settings.folds or not has_sides:
+            events = events.drop(columns="split", errors="ignore")
         return trials_from_events(events, settings, usual, problems)
 
     def trials_among(self, events: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -170,7 +174,13 @@ class Bids(Dataset):
                 f"The events in {self.folder} do not say which are trials. Set seen_events, such as trial_type=2, "
                 f"and seen_label. The tasks are {listing(events.task.unique())}, and the columns {listing(events, 8)}."
             )
-        return events[~kinds.str.fullmatch(_NO_TRIAL, case=False) if named else files != ""], usual
+        skipped = kinds.str.fullmatch(_NO_TRIAL, case=False) if named else files == ""
+        if names := sorted(set(kinds[skipped]) - set(kinds[~skipped]) - {""}):
+            log.warning(
+                f"These values of trial_type are not taken for trials: {listing(names, 20)}. "
+                "Set seen_events to choose others."
+            )
+        return events[~skipped], usual
 
 # %% ../../nbs/datasets/01_bids.ipynb #4a6e80ee
 class ThingsEEG1(Bids):

@@ -23,6 +23,7 @@ class Dataset:
 
     name: ClassVar[str]
     own_settings: ClassVar[tuple[str, ...]] = ()
+    unread_settings: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, path: Path) -> None:
         self.path = path / self.name if path.is_dir() else path

@@ -7,7 +7,7 @@ __all__ = ['inspect_study', 'format_inspection']
 
 # %% ../../nbs/datasets/06_inspection.ipynb #9d82931b
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -65,8 +65,7 @@ def _require_one_space(trials: Trials) -> None:
         )
 
 
-def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
-    _require_one_space(trials)
+def _check_split(trials: Trials, problems: Problems, complete: bool) -> None:
     settings, training, test = trials.resolve(), trials.side_of_study("train"), trials.side_of_study("test")
     if len(training) and len(test):
         with problems.noting():
@@ -101,6 +100,19 @@ def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
                     _warn_of_hum(used[rows.index], window.channels, settings)
     if new := sorted(set(test.table.label) - set(training.table.label) - {""}):
         log.warning(f"The test classes {listing(new)} do not occur in training, so they get no label scores.")
+
+# %% ../../nbs/datasets/06_inspection.ipynb #accd234e
+def _check_trials(trials: Trials, problems: Problems, complete: bool) -> None:
+    _require_one_space(trials)
+    if not (count := trials.resolve().folds):
+        return _check_split(trials, problems, complete)
+    folds: list[Trials] = []
+    counting = problems if complete else Problems(trials.path)
+    with counting.noting():
+        folds = trials.folds(count)
+        for fold in folds[1:]:
+            trainable(fold.train, settings := fold.resolve()).tuning_folds(settings)
+    _check_split(folds[0] if folds else trials, problems, complete and bool(folds))
 
 # %% ../../nbs/datasets/06_inspection.ipynb #b29354fb
 @contextmanager
@@ -143,7 +155,7 @@ def _summary(trials: Trials) -> dict[str, Any]:
         trials.recordings[table.recording.iloc[0]],
         float(table.duration.quantile(0.5, interpolation="lower")),
     )
-    sides = table.groupby("split", sort=False) if "split" in table else []
+    sides = table.groupby("split", sort=False) if "split" in table and not settings.folds else []
     return {
         "description": settings.description,
         "modality": trials.modality,
@@ -161,6 +173,7 @@ def _summary(trials: Trials) -> dict[str, Any]:
         "split": {
             side: {"trials": len(rows), "groups": rows.group.unique().tolist()} for side, rows in sides
         },
+        "folds": settings.folds,
         "classes": table.label[table.label != ""].value_counts().sort_index().to_dict(),
         "captions": int((table.caption != "").sum()),
         "stimuli": table.stimulus[table.stimulus != ""].nunique(),
@@ -169,7 +182,12 @@ def _summary(trials: Trials) -> dict[str, Any]:
     }
 
 # %% ../../nbs/datasets/06_inspection.ipynb #6b25a2b2
-def inspect_study(study: Any, **overrides: Any) -> dict[str, Any]:
+def inspect_study(
+    study: Any,
+    check: Callable[[Trials], None] | None = None,  # One more, such as that every setting is used.
+    /,
+    **overrides: Any,
+) -> dict[str, Any]:
     "A summary of whatever `load` takes, as JSON values, with its `problems` and `warnings`."
     summary: dict[str, Any] = {}
     with _collecting_warnings() as warnings:
@@ -181,8 +199,14 @@ def inspect_study(study: Any, **overrides: Any) -> dict[str, Any]:
         if trials is not None:
             with problems.noting():
                 summary = _summary(trials)
+            complete = len(trials) == len(reading.table)
+            # A setting may be idle only because the rows that use it have a mistake.
+            sound = not problems.messages
             with problems.noting():
-                _check_trials(trials, problems, complete=len(trials) == len(reading.table))
+                _check_trials(trials, problems, complete)
+            if check and sound:
+                with problems.noting():
+                    check(trials)
         _check_stimuli(reading, summary.get("fps", 1))
     lines = [line for message in problems.messages for line in message.split("\n")]
     return summary | {"warnings": warnings, "problems": list(dict.fromkeys(lines))}
@@ -210,6 +234,7 @@ def format_inspection(summary: dict[str, Any]) -> str:
             side.title(): f"{part['trials']} trials in {listing(part['groups'])}"
             for side, part in summary["split"].items()
         },
+        "Folds": summary["folds"],
         "Averaged": summary["averages"] and f"the test trials, into {summary['averages']}",
         "Classes": listing(f"{name} ({count})" for name, count in summary["classes"].items()) or "none",
         "Captions": f"{summary['captions']} rows have one",

@@ -120,6 +120,7 @@ def _block_name(path: Path, number: int, settings: Settings) -> str:
 class SeedDV(Dataset):
     name = "SEED-DV"
     own_settings = ("classes", "eeg_folder")
+    unread_settings = ("sampling_rate", "channel_names", "montage")
 
     @staticmethod
     def recognises(path: Path) -> bool:

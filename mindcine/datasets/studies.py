@@ -9,6 +9,7 @@ __all__ = ['DATASETS', 'STUDY_SETTINGS', 'NOT_CARRIED_OVER', 'cells_and_objects'
 # %% ../../nbs/datasets/05_studies.ipynb #bc4d74f8
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,10 @@ import mne
 import numpy as np
 import pandas as pd
 
-from ..core.errors import MOST_ROWS, InputError, Problems, require_at_most, suggestion
+from ..core.errors import MOST_ROWS, InputError, Problems, listing, require_at_most, suggestion
 from ..core.settings import Settings, StudySettings, read_settings, resolve_settings
 from ..core.store import array_digest, cache_key
-from ..data.events import events_of, trials_from_triggers, uses_events
+from ..data.events import events_of, row_for_row, trials_from_triggers, uses_events
 from ..data.splits import mark_repeats, require_separate_groups, require_separate_samples, rows_to_test
 from ..data.table import FOUND_FROM, column_names, on_disk, standard_table, tidy_cell
 from ..data.timing import place_trials
@@ -37,6 +38,12 @@ from ..recordings.fmri import Scan, array_scan, files_of, is_image, open_fmri
 def _as_vectors(settings: Settings) -> bool:
     "Whether an array holds one vector for each trial."
     return settings.modality not in (None, *SENSOR_TYPES)
+
+
+def _is_ready(data: Any, settings: Settings) -> bool:
+    if isinstance(data, np.ndarray):
+        return data.ndim == 3 or _as_vectors(settings)
+    return isinstance(data, mne.BaseEpochs)
 
 
 def _as_text(value: Any) -> str:
@@ -77,12 +84,10 @@ def _own_table(name: str, data: Any) -> pd.DataFrame:
         table = table.assign(label=events_of(data, name).event)
     return table.assign(recording=name, index=range(len(data)))
 
-
+# %% ../../nbs/datasets/05_studies.ipynb #e1595b5c
 def _with_indices(cells: pd.DataFrame, objects: Mapping[str, Any], settings: Settings) -> pd.DataFrame:
     for name, rows in cells.groupby("recording"):
-        data = objects[name]
-        is_array = isinstance(data, np.ndarray)
-        if isinstance(data, mne.BaseEpochs) or (is_array and (data.ndim == 3 or _as_vectors(settings))):
+        if _is_ready(data := objects[name], settings):
             if len(rows) != len(data):
                 raise InputError(
                     f"The table has {len(rows)} rows for the {len(data)} trials of '{name}'. Give a row for each, "
@@ -90,6 +95,29 @@ def _with_indices(cells: pd.DataFrame, objects: Mapping[str, Any], settings: Set
                 )
             cells.loc[rows.index, "index"] = [str(index) for index in range(len(rows))]
     return cells.fillna("")
+
+
+def _by_event(cells: pd.DataFrame, objects: Mapping[str, Any]) -> bool:
+    "Whether rows stand for events, and not for one ready trial each."
+    if "event" not in cells:
+        return False
+    return len(cells) != sum(map(len, objects.values())) or any(
+        not row_for_row(rows.event, objects[name]) or any("{event" in cell for cell in rows.to_numpy().flat)
+        for name, rows in cells.groupby("recording")
+        if isinstance(objects[name], mne.BaseEpochs)
+    )
+
+
+def _require_one_recording(cells: pd.DataFrame, data: Any, settings: Settings) -> None:
+    "Refuse rows that count from the starts of several files, since one object has one start."
+    if "recording" not in cells or len(names := cells.recording[cells.recording != ""].unique()) < 2:
+        return
+    restarts = "index" in cells and cells.drop_duplicates(["recording", "index"]).duplicated("index").any()
+    if restarts or not _is_ready(data, settings):
+        raise InputError(
+            f"The table names the recordings {listing(names)}, but only one was given. Pass a dict of them by "
+            "those names. If they were joined, count from the start of the whole, and rename the column to group."
+        )
 
 # %% ../../nbs/datasets/05_studies.ipynb #4d8a9cf0
 def cells_and_objects(
@@ -111,6 +139,7 @@ def cells_and_objects(
     )
     cells = cells.drop(columns=[*FOUND_FROM, ""], errors="ignore")
     if len(objects) == 1 and not isinstance(study, Mapping):
+        _require_one_recording(cells, objects["data"], settings)
         cells["recording"] = "data"
     if "recording" not in cells:
         raise InputError(
@@ -120,8 +149,7 @@ def cells_and_objects(
         raise InputError(
             f"The table names the recording '{min(unknown)}'. {suggestion(min(unknown), objects)}"
         )
-    by_event = "event" in cells and len(cells) != sum(map(len, objects.values()))
-    if objects and "index" not in cells and not by_event:
+    if objects and "index" not in cells and not _by_event(cells, objects):
         cells = _with_indices(cells, objects, settings)
 
     # A model knows the groups that it was fitted on by this path, so other data must get another.
@@ -224,17 +252,23 @@ def _note_repeated(tested: pd.DataFrame, problems: Problems) -> None:
     )
 
 
-def _idle_settings(kind: type[Dataset], rows: pd.DataFrame) -> dict[str, str]:
+def _idle_settings(kind: type[Dataset], rows: pd.DataFrame, objects: Mapping[str, Any]) -> dict[str, str]:
     "The reason for each setting that reading these rows had no use for."
     others = {key for other in DATASETS for key in other.own_settings} - set(kind.own_settings)
     idle = dict.fromkeys(
-        others, f"the study is read as {'a trial table' if kind is TrialTable else kind.name}"
+        [*others, *kind.unread_settings],
+        f"the study is read as {'a trial table' if kind is TrialTable else kind.name}",
     )
     if "event_row" not in rows:
         idle["trigger_channel"] = "no trial is given by its event"
     if "event_row" in rows or rows.onset.isna().all():
         idle["onset_unit"] = "no trial is given by its onset"
-    if rows.recording.drop_duplicates().str.contains(r"(?i)\.(?!csv|tsv|txt|npy)[a-z]\w+$").all():
+    if (rows.subject == "").all():
+        idle["subject"] = "the study names no subjects"
+    if objects:
+        if not any(isinstance(data, np.ndarray) for data in objects.values()):
+            idle["sampling_rate"] = "MNE objects state their own rate"
+    elif rows.recording.drop_duplicates().str.contains(r"(?i)\.(?!csv|tsv|txt|npy)[a-z]\w+$").all():
         idle["sampling_rate"] = "these files state their own rate"
     return idle
 
@@ -268,11 +302,12 @@ class Reading:
             _note_repeated(rows, self.problems)
         elif split and len(rows):
             rows = self._with_split(rows)
-        idle = _idle_settings(kind, rows)
+        idle = _idle_settings(kind, rows, self._objects)
+        unchecked = bool(self.settings.folds) or not split or "split" not in rows
         trials = Trials(
             rows, self.path.absolute(), own | overrides, self.recordings, rows, of_study=own, idle=idle
         )
-        self.trials = trials if len(rows) else None
+        self.trials = replace(trials, unchecked=unchecked) if len(rows) else None
 
     def _open_recordings(self) -> None:
         for name, rows in self.table[self.table.recording != ""].groupby("recording", sort=False):
@@ -322,7 +357,7 @@ def load(
     study: Any,  # A trial table, a data set's folder or file, a DataFrame, or MNE objects or arrays
     *,
     table: Any = None,  # For objects and arrays: the trial table, as a DataFrame or a dictionary of columns
-    split: bool = True,  # Whether to settle and check the split into training and test rows
+    split: bool = True,  # Whether to settle and check the split now, or only when `train` or `test` is used
     **overrides: Any,  # Settings, which win over the study's `settings.ini`
 ) -> Trials:
     "Read a study, and check that every trial lies inside its recording."

@@ -91,6 +91,7 @@ def _pictures(folder: Path, side: str) -> pd.DataFrame:
 class ThingsEEG2(Dataset):
     name = "THINGS-EEG2"
     own_settings = ("eeg_folder",)
+    unread_settings = ("unit",)
 
     @staticmethod
     def recognises(path: Path) -> bool:
