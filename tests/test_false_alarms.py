@@ -20,7 +20,8 @@ import mindcine
 from mindcine.core.settings import resolve_settings
 from mindcine.core.videos import encode_mp4
 from mindcine.data.simulation import SimulatedBrain
-from mindcine.metrics.evaluation import Tested, evaluate_together
+from mindcine.metrics.evaluation import evaluate_together
+from mindcine.metrics.fold import Tested
 from mindcine.metrics.folders import score_clips
 
 SETTINGS, VALUES, FILM = resolve_settings({"preset": "light"}), 40, 60

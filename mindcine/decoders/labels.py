@@ -314,10 +314,27 @@ def _notes(self: "Labeller") -> dict[str, str]:
         {"High frequencies": " ".join(warnings) + advice} if warnings else {}
     )
 
-# %% ../../nbs/decoders/05_labels.ipynb #2f116d0b
+# %% ../../nbs/decoders/05_labels.ipynb #b3a9be3b
 Way = Literal["seen", "imagined", "imagined trials only"]
 
 
+def _single_conditions(
+    self: "Labeller", signals: Tensor, wide: Tensor | None, repeat_of: np.ndarray, subjects: Sequence[str]
+) -> Tensor:
+    "`(2, trials, classes)`: what seen trials alone would give, and imagined trials alone."
+    total, known = torch.zeros(2, len(subjects), self.layout.classes), self.layout.subjects
+    ways: tuple[Way, Way] = ("seen", "imagined trials only")
+    for subject, name in enumerate(known):
+        if len(rows := np.flatnonzero(np.equal(subjects, name) | ~np.isin(subjects, known))):
+            some = np.flatnonzero(np.isin(repeat_of, rows))
+            own, places = (
+                (signals[some], None if wide is None else wide[some]),
+                rows.searchsorted(repeat_of[some]),
+            )
+            total[:, rows] += torch.stack([self.probabilities(*own, subject, way, places) for way in ways])
+    return total
+
+# %% ../../nbs/decoders/05_labels.ipynb #2f116d0b
 class Labeller(nn.Module):
     "From cleaned signals to the probability of each class."
 
@@ -371,24 +388,6 @@ class Labeller(nn.Module):
             scores = total.index_add(0, torch.tensor(repeat_of), scores)
         return (scores + ensemble.log_prior.cpu()).softmax(1)
 
-    def single_conditions(
-        self, signals: Tensor, wide: Tensor | None, repeat_of: np.ndarray, subjects: Sequence[str]
-    ) -> Tensor:
-        "`(2, trials, classes)`: what seen trials alone would give, and imagined trials alone."
-        total, known = torch.zeros(2, len(subjects), self.layout.classes), self.layout.subjects
-        ways: tuple[Way, Way] = ("seen", "imagined trials only")
-        for subject, name in enumerate(known):
-            if len(rows := np.flatnonzero(np.equal(subjects, name) | ~np.isin(subjects, known))):
-                some = np.flatnonzero(np.isin(repeat_of, rows))
-                own, places = (
-                    (signals[some], None if wide is None else wide[some]),
-                    rows.searchsorted(repeat_of[some]),
-                )
-                total[:, rows] += torch.stack(
-                    [self.probabilities(*own, subject, way, places) for way in ways]
-                )
-        return total
-
     def labelled(self, prediction: Prediction, classes: Tensor, way: Way, bases: TargetBases) -> Prediction:
         "`prediction` with the probabilities `classes` and, for imagined trials, the targets that follow from them."
 
@@ -402,4 +401,5 @@ class Labeller(nn.Module):
         return replace(prediction, **found)
 
     fit = _fit
+    single_conditions = _single_conditions
     notes = property(_notes)

@@ -308,7 +308,7 @@ def as_recorded(trials: Trials) -> pd.DataFrame:
             index[rows.index] = recording.events[:, 0].argsort().argsort()[rows["index"].to_numpy(int)]
     return trials.table.assign(index=index)
 
-
+# %% ../../nbs/metrics/02_design.ipynb #b531e47b
 def _follows_one_video(rows: pd.DataFrame) -> bool:
     "Whether the video's clock keeps step with the recording's, whatever trials are missing."
     in_step = (rows.stimulus == rows.stimulus.shift()) & np.isclose(

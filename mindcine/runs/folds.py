@@ -13,7 +13,8 @@ from typing import Any
 from ..core.progress import each_warning_once, progress, warnings_so_far
 from ..data.trials import Trials
 from ..fitting import fit_decoder
-from ..metrics.evaluation import Tested, evaluate_together
+from ..metrics.evaluation import evaluate_together
+from ..metrics.fold import Tested
 from ..metrics.scores import Scores
 from ..model import Model
 

@@ -31,7 +31,8 @@ from ..datasets.studies import load
 from ..extra_controls import extra_controls
 from ..fitting import fit_decoder
 from ..metrics.classifiers import classifier_names
-from ..metrics.evaluation import Tested, evaluate_together
+from ..metrics.evaluation import evaluate_together
+from ..metrics.fold import Tested
 from ..metrics.scores import Scores
 from ..model import CannotSave, Model, load_model
 from ..parts import gather_models, generator_class
