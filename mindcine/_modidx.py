@@ -2714,6 +2714,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'mindcine/recordings/fmri.py'),
                                           'mindcine.recordings.fmri._naming_faults': ( 'recordings/fmri.html#_naming_faults',
                                                                                        'mindcine/recordings/fmri.py'),
+                                          'mindcine.recordings.fmri._own_words': ( 'recordings/fmri.html#_own_words',
+                                                                                   'mindcine/recordings/fmri.py'),
                                           'mindcine.recordings.fmri._stated_timing': ( 'recordings/fmri.html#_stated_timing',
                                                                                        'mindcine/recordings/fmri.py'),
                                           'mindcine.recordings.fmri._timed': ('recordings/fmri.html#_timed', 'mindcine/recordings/fmri.py'),

@@ -206,15 +206,19 @@ def dictionary_recording(
 ) -> Recording:
     "The recording in a saved dictionary. Unless repeats are to be averaged, each is a trial."
     _require_axes(array := saved[key := main_array(saved, path)], 2, 3, 4)
-    times, tmin = np.ravel(saved.get("times", [])), 0.0
+    times, tmin = np.ravel(saved.get("times", [])), float(saved.get("tmin", 0))
     if len(times) > 1:
-        rate = settings.sampling_rate or round((len(times) - 1) / float(times[-1] - times[0]), 3)
+        own_rate = (len(times) - 1) / float(times[-1] - times[0])
+        rate = settings.sampling_rate or round(own_rate, 3)
         if rate <= 5 or len(times) < array.shape[-1]:
             raise InputError(
-                f"its {len(times)} times are not those of its {array.shape[-1]} samples, in seconds."
+                f"its {len(times)} times are not those of its {array.shape[-1]} samples, in seconds. "
+                "Save one time for each sample, and set sampling_rate if they are milliseconds."
             )
         # Some files keep the times of a baseline that was cut off their samples.
-        tmin = float(times[0]) if len(times) == array.shape[-1] else 0.0
+        if len(times) == array.shape[-1]:
+            # Times that far apart are milliseconds or samples, and the rate says which.
+            tmin = float(times[0]) * (own_rate / rate if own_rate <= 5 else 1)
     elif "sfreq" in saved:
         rate = settings.sampling_rate or float(saved["sfreq"])
     else:

@@ -77,6 +77,11 @@ def _unpadded(path: Path) -> set[tuple[str, str]]:
     }
 
 
+def _own_words(path: Path) -> set[str]:
+    "The parts of a sidecar's name before its suffix that are no entities, such as `run1`."
+    return {word for word in re.split("[_.]", path.name.rpartition("_")[0]) if word and "-" not in word}
+
+
 def read_tsv(path: Path) -> pd.DataFrame:
     "A BIDS table as text, with '' for n/a. Its index is each row's line in the file."
     try:
@@ -106,7 +111,8 @@ def inherited(path: Path, suffix: str, folders: list[Path]) -> list[Path]:
         file for folder in folders for pattern in patterns for file in sorted(folder.glob(pattern))
     )
     fitting = [file for file in found if not file.name.startswith(".") and _unpadded(file) <= own]
-    return sorted(fitting, key=lambda file: -len(entities(file)))
+    fitting = [file for file in fitting if _own_words(file) <= set(re.split("[_.]", path.name))]
+    return sorted(fitting, key=lambda file: -len(entities(file)) - len(_own_words(file)))
 
 # %% ../../nbs/recordings/06_fmri.ipynb #5e5c1eb0
 _IMAGE = re.compile(
@@ -140,6 +146,9 @@ def _stated_timing(path: Path) -> dict[str, np.ndarray]:
     return stated
 
 
+_TOO_LONG = 100  # No TR has this many seconds, and hardly any has fewer milliseconds.
+
+
 def _timed(scan: Scan, header_tr: float, settings: Settings) -> Scan:
     stated, name = _stated_timing(scan.path), scan.path.name
     scan = replace(scan, start=float(stated.get("StartTime", [0])[0]))
@@ -149,10 +158,16 @@ def _timed(scan: Scan, header_tr: float, settings: Settings) -> Scan:
                 f"{name} has {scan.rows} volumes, and its sidecar's VolumeTiming has {len(times)} times. "
                 "Give one for each volume, in rising order."
             )
-        return replace(scan, tr=float(np.diff(times).mean()), times=tuple(times.tolist()))
+        if (tr := float(np.diff(times).mean())) >= _TOO_LONG:
+            raise InputError(
+                f"VolumeTiming puts the volumes of {name} {tr:g} s apart. Give it in seconds, not milliseconds."
+            )
+        return replace(scan, tr=tr, times=tuple(times.tolist()))
     tr = settings.tr or float(stated.get("RepetitionTime", [0])[0]) or round(header_tr, 6)
     if not settings.tr and not 0 < tr <= 30:
         raise InputError(f"Neither {name} nor a sidecar gives a believable TR. Set tr, in seconds.")
+    if tr >= _TOO_LONG:
+        raise InputError(f"tr = {tr:g} looks like milliseconds. Give it in seconds, as {tr / 1000:g}.")
     return replace(scan, tr=tr)
 
 # %% ../../nbs/recordings/06_fmri.ipynb #ca48634c

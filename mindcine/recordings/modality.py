@@ -128,6 +128,8 @@ def _keeps_time(epochs: mne.BaseEpochs) -> bool:
         return True
     pairs, channels = np.flatnonzero(gaps == gaps.min())[:5], brain_channels(epochs) or None
     first, second = (epochs.get_data(channels, item=order[pairs + n], verbose="error") for n in (0, 1))
+    # A response that all epochs share would make separate ones look alike.
+    first, second = first - first.mean(0), second - second.mean(0)
     differ = (first[..., lag:] - second[..., :-lag]).std(-1) > first[..., lag:].std(-1)
     return bool(differ.mean() < 0.5)
 

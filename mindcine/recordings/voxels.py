@@ -61,11 +61,18 @@ def read_confounds(scan: Scan, names: tuple[str, ...]) -> np.ndarray | None:
     as_confounds = scan.path.with_name(scan.path.name.replace("desc-preproc", "desc-confounds"))
     if not (files := inherited(as_confounds, "desc-confounds_*.tsv", [scan.path.parent])):
         raise InputError(f"confounds is set, but no fMRIPrep confounds file lies beside {scan.path}.")
-    if absent := [name for name in names if name not in (table := read_tsv(files[0]))]:
+    table = read_tsv(files[0])
+    if absent := [name for name in names if name not in table]:
         raise InputError(f"{files[0]} has no column '{absent[0]}'. {suggestion(absent[0], table)}")
     if len(table) != scan.rows:
         raise InputError(f"{files[0]} has {len(table)} rows, and its run has {scan.rows} volumes.")
     values = table[list(names)].apply(pd.to_numeric, errors="coerce")
+    for name, column in values.items():
+        if len(wrong := table[name][column.isna() & table[name].str.contains(r"\d")]):
+            raise InputError(
+                f"{files[0]}, line {wrong.index[0]}: {name} is '{wrong.iloc[0]}'. "
+                "Write a number with a decimal point, or n/a."
+            )
     return values.fillna(values.mean()).fillna(0).to_numpy()  # Derivatives have no value in the first volume.
 
 # %% ../../nbs/recordings/11_voxels.ipynb #4e1c3f02
