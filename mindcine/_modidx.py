@@ -403,6 +403,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'mindcine.data.stimuli._read_video': ('data/stimuli.html#_read_video', 'mindcine/data/stimuli.py'),
                                        'mindcine.data.stimuli._require_usual_frame': ( 'data/stimuli.html#_require_usual_frame',
                                                                                        'mindcine/data/stimuli.py'),
+                                       'mindcine.data.stimuli._time_of': ('data/stimuli.html#_time_of', 'mindcine/data/stimuli.py'),
                                        'mindcine.data.stimuli._upright': ('data/stimuli.html#_upright', 'mindcine/data/stimuli.py'),
                                        'mindcine.data.stimuli.frame_times': ('data/stimuli.html#frame_times', 'mindcine/data/stimuli.py'),
                                        'mindcine.data.stimuli.is_picture': ('data/stimuli.html#is_picture', 'mindcine/data/stimuli.py'),

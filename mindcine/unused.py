@@ -115,7 +115,7 @@ def _idle_by_table(trials: Trials, settings: Settings) -> Iterator[_Rule]:
         of_videos = " ".join(_keys(TargetSettings, GeneratorSettings))
         yield True, f"fps modules average_repeats classifier_frames {of_videos} {_JUDGES}", _NO_STIMULI
         return
-    repeated = table.duplicated(["subject", "condition", *stimulus]).any()
+    repeated = table.duplicated(["subject", "condition", "label", *stimulus]).any()
     yield not repeated, "average_repeats", "no stimulus is shown twice"
     few = len(table.drop_duplicates(stimulus)) < FEWEST_STIMULI
     yield few, "feature_model", f"the study has under {FEWEST_STIMULI} different stimuli"

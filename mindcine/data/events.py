@@ -30,6 +30,7 @@ from ..core.progress import log
 from ..core.settings import Settings
 from .table import standard_table
 from ..recordings.channels import TRIGGER, find_channels
+from ..recordings.quality import BAD_MARK
 
 # %% ../../nbs/data/01_events.ipynb #1618856b
 EVENT_SETTINGS = ("seen_events", "imagined_events", "seen_label", "imagined_label", "stimulus_file")
@@ -298,7 +299,9 @@ def trials_from_triggers(
         problems.add(absent, f"the event '{absent.event.iloc[0]}' does not occur in the recording. {held}")
     used = set(trials.event)
     if unused := [
-        event for event in occurring if event not in used and not re.match(r"(?i)bad(\b|_)", event)
+        event
+        for event in occurring
+        if event not in used and not re.match(BAD_MARK, event.removeprefix("Comment/"))
     ]:
         log.warning(f"These events are not in the table, so they are not trials: {listing(unused, 20)}.")
 

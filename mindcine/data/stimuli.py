@@ -110,6 +110,12 @@ def _animation(path: Path) -> Iterator[tuple[Image.Image, float]]:
             yield frame, leaves
 
 
+def _time_of(frame: av.VideoFrame, path: Path) -> float:
+    if frame.time is None:
+        raise InputError(f"{path} has no timestamps, so its frames cannot be placed in time. Save it as MP4.")
+    return frame.time
+
+
 def _on_screen(path: Path) -> Iterator[tuple[av.VideoFrame | Image.Image, float]]:
     "Each frame, with the time from the first frame at which it leaves the screen."
     if _FORMATS.get(path.suffix.lower()) in ("AVIF", "WEBP"):
@@ -122,15 +128,12 @@ def _on_screen(path: Path) -> Iterator[tuple[av.VideoFrame | Image.Image, float]
         frames = container.decode(stream)
         if (shown := next(frames, None)) is None:
             return
-        if (origin := shown.time) is None:
-            raise InputError(
-                f"{path} has no timestamps, so its frames cannot be placed in time. Save it as MP4."
-            )
+        origin = _time_of(shown, path)
         for frame in frames:
-            yield shown, frame.time - origin
+            yield shown, _time_of(frame, path) - origin
             shown = frame
         lasts = shown.duration * shown.time_base if shown.duration and shown.time_base else None
-        yield shown, shown.time - origin + float(lasts or 1 / (stream.guessed_rate or 25))
+        yield shown, _time_of(shown, path) - origin + float(lasts or 1 / (stream.guessed_rate or 25))
 
 
 def _upright(frame: av.VideoFrame | Image.Image, size: tuple[int, int] | None) -> np.ndarray:
@@ -143,7 +146,7 @@ def _upright(frame: av.VideoFrame | Image.Image, size: tuple[int, int] | None) -
     )
     if matrix := frame.side_data.get("DISPLAYMATRIX"):
         # The pixel at (x, y) is shown at (a x + c y, b x + d y).
-        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5]
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]
         if abs(b) > abs(a):
             pixels, a, d = pixels.swapaxes(0, 1), c, b
         pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

@@ -165,10 +165,8 @@ class Design:
     def within(self, classes: np.ndarray, shown: np.ndarray) -> "Design":
         "The design for re-pairing inside each of `classes`, where a unit is a run of one clip in `shown`."
         in_time, unit = self.place.argsort(), np.empty_like(self.unit)
-        stratum, pool = (
-            np.unique(np.c_[level, classes], axis=0, return_inverse=True)[1]
-            for level in (self.stratum, self.pool)
-        )
+        levels = (np.c_[level, classes] for level in (self.stratum, self.pool))
+        stratum, pool = (np.unique(level, axis=0, return_inverse=True)[1] for level in levels)
         unit[in_time] = np.cumsum(np.diff(np.c_[stratum, shown][in_time], axis=0, prepend=-1).any(1)) - 1
         return replace(self, unit=unit, stratum=stratum, kind=shown, pool=pool, own_orders=False)
 
