@@ -176,6 +176,16 @@ def shuffled(blocks, count):
     return lambda rng: [rng.permutation(blocks) for _ in range(count)]
 
 
+def an_order_for_each_subject(rng, orders, length, days=False):
+    """Each subject keeps their order in every run, and tires in a way of their own."""
+    table = pd.concat(
+        runs([np.repeat(order, length)] * 3, 1, subject=number) for number, order in enumerate(orders)
+    )
+    fatigue = (2 * table.place / table.place.max() - 1).to_numpy()[:, None]
+    table = table.assign(session=table.split) if days else table
+    return table, fatigue * rng.normal(size=(len(orders), VALUES))[table.subject]
+
+
 def each_once(rng):
     return rng.permutation(60)
 
@@ -216,6 +226,18 @@ CONFOUNDED = {
         "position",
     ),
     "one order of blocks, drifting": (partial(one_order_with_drift, order=eight_blocks, width=5), "position"),
+    "two orders over subjects": (
+        partial(an_order_for_each_subject, orders=[[0, 1], [1, 0]] * 4, length=5),
+        "position",
+    ),
+    "two orders over subjects, on two days": (
+        partial(an_order_for_each_subject, orders=[[0, 1], [1, 0]] * 4, length=10, days=True),
+        "position",
+    ),
+    "a Latin square over subjects": (
+        partial(an_order_for_each_subject, orders=[np.roll(range(3), by) for by in range(9)], length=4),
+        "position",
+    ),
     "sessions with no column": (partial(sessions, named=False), "time"),
     "one class a session": (one_class_a_session, "time"),
 }
@@ -240,6 +262,11 @@ FEW_BLOCKS = {
     "two blocks, one split": partial(runs_of_blocks, orders=shuffled(2, 24), tested=16),
     "two blocks, shuffled": partial(runs_of_blocks, orders=shuffled(2, 20)),
     "two classes twice, shuffled": partial(runs_of_blocks, orders=shuffled([0, 0, 1, 1], 12)),
+    "rest before each block": partial(
+        runs_of_blocks,
+        orders=lambda rng: [[2, first, 2, 1 - first] for first in rng.integers(2, size=20)],
+        tested=10,
+    ),
     "counterbalanced blocks": partial(runs_of_blocks, orders=lambda _: [[0, 1, 0, 1], [1, 0, 1, 0]] * 5),
     "blocks mostly one way": partial(
         runs_of_blocks, orders=lambda _: [[0, 1, 0, 1]] * 7 + [[1, 0, 1, 0]] * 3

@@ -47,6 +47,14 @@ def timeline(trials: "Trials") -> pd.DataFrame:
     return trials.table.assign(onset=onsets)
 
 
+def _sampled(trials: "Trials", settings: Settings) -> pd.DataFrame:
+    "The table, with the times of the samples that each trial takes. Two trials may round to one fMRI volume."
+    spans = np.full((len(trials), 2), np.nan)
+    for _, recording, rows in trials.by_recording():
+        spans[rows.index] = trials.kind.spans(recording, rows, settings)
+    return trials.table.assign(onset=spans[:, 0], duration=spans[:, 1])
+
+
 def _longest_after(study: "Trials", before: float, wanted: float) -> float:
     table = timeline(study)
     is_test = table.get("split", pd.Series("", table.index)) == "test"
@@ -299,7 +307,7 @@ class Trials:
         settings: Settings,  # They say how far a window reaches beyond its trial.
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         "Pairs of positions in these training rows, to fit and to hold out, whose windows share no samples."
-        return tuning_folds(timeline(self), settings.before + self.after(settings))
+        return tuning_folds(_sampled(self, settings), settings.before + self.after(settings))
 
     @property
     def duration(self) -> float:
@@ -320,7 +328,7 @@ class Trials:
 def _undisturbed(trials: Trials, settings: Settings) -> np.ndarray:
     table, test, seconds_after = trials.table, trials.side_of_study("test"), trials.after(settings)
     test = test[~test.table.table_row.isin(table.table_row)]
-    near = overlaps(timeline(trials), timeline(test), settings.before + seconds_after)
+    near = overlaps(_sampled(trials, settings), _sampled(test, settings), settings.before + seconds_after)
     if near.any():
         log.warning(
             f"Not training on {name_rows(table[near])}: the window there shares samples with a test trial's."

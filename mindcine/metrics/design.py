@@ -6,7 +6,7 @@
 __all__ = ['changes', 'passes', 'Design', 'codes', 'in_runs', 'as_recorded', 'design_of', 'needs_other_folds', 'design_table']
 
 # %% ../../nbs/metrics/02_design.ipynb #f156657f
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -111,13 +111,22 @@ def _unevenness(runs: Sequence[np.ndarray]) -> np.ndarray:
     return counts.var(1).sum(1)
 
 
+def _never_moved(orders: Collection[tuple[int, ...]]) -> list[int]:
+    "The kinds that fill the same blocks of every order."
+    if len(set(map(len, orders))) > 1:
+        return []
+    blocks = np.array(list(orders))
+    return [kind for kind in set(blocks[0]) if ((blocks == kind) == (blocks[0] == kind)).all()]
+
+
 def _have_own_orders(strata: Sequence[pd.DataFrame]) -> bool:
     "Whether these are runs of a few blocks, whose labels keep to their places no more than chance makes them."
     orders = {tuple(rows.kind.iloc[changes(rows.kind.to_numpy())]) for rows in strata}
     if len(orders) in (1, len(strata)) or max(map(len, orders)) > _FEW_BLOCKS:
         return False
-    runs = []
-    for seed, rows in enumerate(strata):
+    runs, fixed = [], _never_moved(orders)
+    for seed, whole in enumerate(strata):
+        rows = whole[~whole.kind.isin(fixed)]
         kinds, places = rows.kind.to_numpy(), (np.arange(_PLACES) + 0.5) * len(rows) / _PLACES
         shuffled = _shuffled(kinds, pd.factorize(rows.unit)[0], _SHUFFLES, seed)
         runs.append(np.vstack([kinds, shuffled])[:, places.astype(int)])

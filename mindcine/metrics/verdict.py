@@ -87,7 +87,7 @@ def _choices(table: pd.DataFrame, training: np.ndarray, test: np.ndarray) -> Ite
     for run in _runs(table, recording):
         count, length = table.clock.groupby(run).rank().to_numpy(), np.bincount(run)[run]
         places = [(count, (0, 2)), (_in_steps(table, run), (0,)), ((count - 0.5) / length, (0.04, 0.12, 0.3))]
-        for key in np.unique([session, 0 * session], axis=0) if run.max() else []:
+        for key in np.unique([session, subject, 0 * session], axis=0) if run.max() else []:
             for place, reaches in places:
                 line = _Line.along(key, place, training, test)
                 yield "position", line.order, [line.around(reach) for reach in reaches]
@@ -223,7 +223,7 @@ def _p_beyond(statistics: np.ndarray, rivals: Rivals) -> float:
     return max(p_values)
 
 # %% ../../nbs/metrics/06_verdict.ipynb #15c18c29
-_MARGIN, _LONGEST_LAG = 1.5, 5
+_MARGIN, _LONGEST_LAG, _FEWEST_UNITS = 1.5, 5, 8
 
 
 def _usual_length(design: Design) -> int:
@@ -232,7 +232,8 @@ def _usual_length(design: Design) -> int:
 
 def _p_of_keeping_pace(comparisons: Sequence[Comparison]) -> float:
     design = comparisons[0].design
-    if (lag := _usual_length(design)) > _LONGEST_LAG:
+    in_a_run = pd.Series(design.unit).groupby(design.stratum).nunique().median()
+    if (lag := _usual_length(design)) > _LONGEST_LAG or in_a_run < _FEWEST_UNITS:
         return 1.0
     beside = design.neighbours(lag)
     unit = np.unique(design.in_order, axis=0, return_inverse=True)[1]  # A shared order counts once.

@@ -106,6 +106,10 @@ class Modality(ABC):
         "When each of a recording's `rows` began, or NaN if that is not known."
         return rows.onset.to_numpy()
 
+    def spans(self, recording: Any, rows: pd.DataFrame, settings: Settings) -> np.ndarray:
+        "`(rows, 2)`: when the samples that stand for each one's stimulus begin, and how long they last."
+        return np.c_[self.onsets(recording, rows), rows.duration]
+
     def mostly_artefact(self, run: "Trials", others: "Trials") -> bool:
         "Whether most trials of `run` are spoilt, beside the subject's `others`."
         return False
@@ -224,6 +228,12 @@ class Voxels(Modality):
     ) -> list[np.ndarray]:
         volumes, delay = recording.read(), resolve_settings(trials.settings).delay
         return [volumes[span].T for span in volumes_of(recording, rows, delay)]
+
+    def spans(self, recording: Scan, rows: pd.DataFrame, settings: Settings) -> np.ndarray:
+        if recording.tr is None:
+            return super().spans(recording, rows, settings)
+        taken = volumes_of(recording, rows, settings.delay)
+        return recording.tr * np.array([[span.start, span.stop - span.start] for span in taken])
 
     def digest(self, recording: Scan, settings: Settings) -> str:
         confounds = read_confounds(recording, settings.confounds) if recording.tr else None
