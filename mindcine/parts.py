@@ -149,9 +149,8 @@ def gather_models(
         fetch_models(of_decoder.values())
         return of_decoder
 
-    names = target_models(training.table, settings, generator.condition)
-    if has_no_use_for_depth(settings, training.modality):
-        names.pop("depth", None)
+    depth = not has_no_use_for_depth(settings, training.modality)
+    names = target_models(training.table, settings, generator.condition, depth)
     names |= _models_to_reconstruct(settings) | of_decoder
     if issubclass(generator, DiffusionGenerator) and None in (settings.strength, settings.guidance):
         names |= Undecided.models(settings)  # Which compares the held-out videos.

@@ -293,7 +293,8 @@ def _same_as_fitted(model: "Model", signals: Tensor) -> np.ndarray:
     values = pd.DataFrame(rows[:, :: math.ceil(rows.shape[1] / 256)].numpy())
     shared = (values.rank(method="max") - values.rank(method="min") + 1) / len(values)
     bits = -np.log2(shared.to_numpy()).sum(1)  # Of surprise, at another trial with all these values.
-    return same & (bits > 40) & (rows.amax(1) > rows.amin(1)).numpy()
+    varied = values.nunique(axis=1).to_numpy() > 20  # Which tells even a lone trial from chance.
+    return same & (varied | (bits > 40)) & (rows.amax(1) > rows.amin(1)).numpy()
 
 
 def reconstruct(

@@ -203,15 +203,20 @@ def _matches(event: str, pattern: str) -> bool:
 
 
 def row_for_row(listed: pd.Series, epochs: mne.BaseEpochs) -> bool:
-    "Whether an event column has a row for each epoch, of which none names another epoch's event."
+    "Whether an event column has a row for each epoch, of which none means another epoch's event."
     names = {
         code: {str(code), _plain(event), _plain(event).rpartition("/")[2]}
         for event, code in epochs.event_id.items()
     }
     every = set[str]().union(*names.values())
-    return len(listed) == len(epochs) and all(
-        "*" not in name and (name in names[code] or name not in every)
-        for name, code in zip(map(_plain, listed), epochs.events[:, 2], strict=True)
+    if len(listed) != len(epochs):
+        return False
+    pairs = set(zip(map(_plain, listed), epochs.events[:, 2], strict=True))
+    own, codes = map(set, zip(*pairs, strict=True))
+    # Such as 0 and 1 for the codes 1 and 2, which agree in every one of many rows.
+    renumbered = len(pairs) == len(own) == len(codes) <= len(listed) / 4 and not own <= every
+    return all(
+        "*" not in name and (renumbered or name in names[code] or name not in every) for name, code in pairs
     )
 
 # %% ../../nbs/data/01_events.ipynb #076d0b88

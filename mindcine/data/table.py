@@ -261,7 +261,6 @@ _OTHER_NAMES = {
 }
 _SIDES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n"}
-_HELD_OUT = {"test", "testing", "val", "valid", "validation", "dev"}
 
 
 def _bare(name: str) -> str:
@@ -277,11 +276,13 @@ def _standing_for(ours: str, name: str, cells: pd.Series) -> pd.Series | None:
     )
     if ours == "split":
         side = _SIDES.get(_bare(name).removeprefix("is"))
-        if side and any(values) and (name.startswith("is") or values <= {"", *_YES, *_NO}):
+        # A column `training` that is mostly empty may only mark practice trials.
+        flags = {*_YES, *_NO, *[""] * (side == "test")}
+        if side and any(values) and (name.startswith("is") or values <= flags):
             no, other = _NO if values & _NO else {""}, "train" if side == "test" else "test"
             return cells.str.lower().map(dict.fromkeys(_YES, side) | dict.fromkeys(no, other)).fillna(cells)
         # A longer list of words may hold both by chance.
-        both_sides = len(values) <= 5 and values & {"train", "training"} and values & _HELD_OUT
+        both_sides = len(values) <= 5 and values & {"train", "training"} and values & {"test", "testing"}
         return cells if slip or both_sides or (named and values & set(_SIDES)) else None
     fits = values <= {"", "seen", "imagined"} if ours == "condition" else any(values)
     return cells if named and fits else None
@@ -303,6 +304,13 @@ def _with_other_names(table: pd.DataFrame, path: Path) -> pd.DataFrame:
             raise InputError(
                 f"{path} has no column '{ours}', and each of {listing(found)} could be it. Rename one."
             )
+        for name, cells in found.items() if ours == "split" else ():
+            odd = sorted(set(cells.str.lower()) - {"", *_SIDES})
+            if odd and not re.fullmatch(_OTHER_NAMES[ours], _bare(name)):
+                raise InputError(
+                    f"{path}: the column '{name}' looks like the split, but also holds {listing(odd)}. "
+                    "Make those rows train or test, or remove them. If it is something else, remove the column."
+                )
         if found:
             log.warning(f"{path} has no column '{ours}', so '{next(iter(found))}' is taken for it.")
             table, others = (

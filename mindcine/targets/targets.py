@@ -66,7 +66,9 @@ class Targets:
         return replace(self, distinct=replace(self.distinct, latents=latents[clips.of_trial[self.first]]))
 
 # %% ../../nbs/targets/04_targets.ipynb #e1704cb2
-def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> dict[str, str]:
+def target_models(
+    table: pd.DataFrame, settings: Settings, condition: str, depth: bool = True
+) -> dict[str, str]:
     "The name of the model for each job that these training rows call for, given the generator's `condition`."
     several = len(table.drop_duplicates(["stimulus", "stimulus_onset"])) >= FEWEST_STIMULI
     features = {"features": settings.feature_model} if settings.feature_model and several else {}
@@ -77,6 +79,7 @@ def target_models(table: pd.DataFrame, settings: Settings, condition: str) -> di
     names |= dict(depth=settings.depth_model, condition=settings.video_model)
     jobs = wanted | ({"condition"} if on_text else {job for job in ("text", "image") if names[job]})
     jobs |= {"image"} if "depth" in wanted else set()
+    jobs -= set() if depth else {"depth"}
     if len(blank) and jobs & {"text", "condition"}:
         if settings.caption_model:
             jobs.add("caption")
